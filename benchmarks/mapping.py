@@ -23,7 +23,7 @@ from hard_inputs import HARD_INPUTS
 from resting_run import fetch_resting_run
 
 import neurotopo as nt
-from neurotopo.paths import cache_folder
+from neurotopo.runtime.paths import cache_folder
 
 PROBLEMS = str(Path(__file__).resolve().parents[2] / "shared/tools/paper_scale.py")
 RADIUS = 4.4  # about 100 neighbours on the simulated sheets, as 5 mm has on fsaverage

@@ -24,7 +24,6 @@ from .analysis.topography import ripley_k as ripley_k
 from .analysis.topography import smoothness_curve as smoothness_curve
 from .analysis.topography import spatial_entropy as spatial_entropy
 from .catalog import catalog_entry as catalog_entry
-from .ceiling import noise_ceiling as noise_ceiling
 from .datasets.algonauts import open_algonauts as open_algonauts
 from .datasets.files import open_responses as open_responses
 from .datasets.labels import read_labels as read_labels
@@ -57,7 +56,8 @@ from .plot.similarity import plot_category_contrast as plot_category_contrast
 from .plot.similarity import plot_category_histograms as plot_category_histograms
 from .plot.similarity import plot_rdm as plot_rdm
 from .plot.viewer import export_viewer as export_viewer
-from .schema import shared_images as shared_images
+from .schema.ceilings import noise_ceiling as noise_ceiling
+from .schema.responses import shared_images as shared_images
 from .store import load as load
 from .store import save as save
 from .study.run import run_study as run_study

@@ -7,8 +7,8 @@ from typing import Any
 import pydantic
 import yaml
 
-from neurotopo.paths import local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import local_path
+from neurotopo.schema.responses import examples
 
 
 class Entry(pydantic.BaseModel, extra="forbid", frozen=True):

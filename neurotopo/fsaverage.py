@@ -11,8 +11,8 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from neurotopo.geometry import SPHERE_AXES
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import Labelled, examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import Labelled, examples
 
 N_VERTICES = {
     "fsaverage3": 642,

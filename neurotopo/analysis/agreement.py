@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.options import require_choice
-from neurotopo.analysis.sides import brain_side, took_part
 from neurotopo.mapping.evaluate import correspondence, regions_of
-from neurotopo.schema import (
+from neurotopo.schema.mappings import brain_side, took_part
+from neurotopo.schema.options import require_choice
+from neurotopo.schema.responses import (
     SIDES,
     Side,
     check_mapping,

@@ -18,10 +18,10 @@ from neurotopo.analysis.categories_resampling import (
     percentile_interval,
     resample,
 )
-from neurotopo.analysis.options import require_count, require_fraction
-from neurotopo.analysis.rdm_schema import VOXEL_COUNTS, describe, read_matrices, stack_of
-from neurotopo.progress import progress_bar
-from neurotopo.resources import require_memory
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.options import require_count, require_fraction
+from neurotopo.schema.rdms import VOXEL_COUNTS, describe, read_matrices, stack_of
 
 _PAIR_KINDS = ("first", "second", "between")
 

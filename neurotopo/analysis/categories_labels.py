@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.rdm_schema import image_coords, rdm_images
-from neurotopo.schema import MIN_IMAGES, examples, labels_of, same_images
+from neurotopo.schema.rdms import image_coords, rdm_images
+from neurotopo.schema.responses import MIN_IMAGES, examples, labels_of, same_images
 
 Labels: TypeAlias = xr.DataArray | pd.Series | str
 

@@ -16,8 +16,8 @@ from neurotopo.analysis.categories_resampling import (
     p_values,
     percentile_interval,
 )
-from neurotopo.analysis.rdm_schema import VOXEL_COUNTS, read_matrices, stack_of
-from neurotopo.schema import examples
+from neurotopo.schema.rdms import VOXEL_COUNTS, read_matrices, stack_of
+from neurotopo.schema.responses import examples
 
 
 def category_trend(

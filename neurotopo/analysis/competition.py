@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.options import require_count
-from neurotopo.analysis.sides import took_part
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.correlation import image_order
 from neurotopo.mapping.evaluate import regions_of
-from neurotopo.mapping.standardize import USABLE, reasons_unusable
-from neurotopo.progress import dask_progress
-from neurotopo.resources import require_memory
-from neurotopo.schema import (
+from neurotopo.runtime.progress import dask_progress
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.mappings import took_part
+from neurotopo.schema.options import require_count
+from neurotopo.schema.responses import (
     SIDES,
     check_mapping,
     examples,
@@ -27,6 +26,7 @@ from neurotopo.schema import (
     same_images,
     single_subject,
 )
+from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 _UNIT_COORDS = ("layer", "channel", "row", "col")
 

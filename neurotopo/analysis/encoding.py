@@ -16,15 +16,14 @@ from neurotopo.analysis.layer_fit import (
     memory_for_blocks,
     reasons_not_to_fit,
 )
-from neurotopo.analysis.options import require_choice, require_count
 from neurotopo.analysis.ridge import memory_for_ridge
-from neurotopo.analysis.splits import Split, split_images
-from neurotopo.ceiling import has_ceiling, noise_ceiling
 from neurotopo.mapping.correlation import image_order
-from neurotopo.mapping.standardize import USABLE
-from neurotopo.progress import dask_progress, progress_bar
-from neurotopo.resources import require_memory
-from neurotopo.schema import (
+from neurotopo.runtime.progress import dask_progress, progress_bar
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
+from neurotopo.schema.independence import Split, split_images
+from neurotopo.schema.options import require_choice, require_count
+from neurotopo.schema.responses import (
     examples,
     labels_of,
     mark_simulated,
@@ -33,6 +32,7 @@ from neurotopo.schema import (
     same_images,
     single_subject,
 )
+from neurotopo.schema.standardize import USABLE
 
 _PER_VOXEL = ("r2", "r", "alpha", "alpha_at_edge", "cv_r2")
 

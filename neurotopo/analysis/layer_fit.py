@@ -6,8 +6,8 @@ import numpy as np
 
 from neurotopo.analysis.components import Components
 from neurotopo.analysis.ridge import Ridge, held_out_scores
-from neurotopo.analysis.splits import Split
-from neurotopo.mapping.standardize import USABLE, reasons_unusable
+from neurotopo.schema.independence import Split
+from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 # The best penalty is near the features' total variance over a voxel's signal-to-noise ratio.
 RELATIVE_ALPHAS = np.logspace(-3, 4, 15)

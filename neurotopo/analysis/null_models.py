@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.options import require_choice, require_count
-from neurotopo.analysis.sides import layout_side, took_part
 from neurotopo.fsaverage import POSITION_AXES
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.smooth import assign_smooth
-from neurotopo.mapping.standardize import standardize_rows
-from neurotopo.progress import dask_progress
-from neurotopo.schema import (
+from neurotopo.runtime.progress import dask_progress
+from neurotopo.schema.mappings import layout_side, took_part
+from neurotopo.schema.options import require_choice, require_count
+from neurotopo.schema.responses import (
     SIDES,
     Side,
     examples,
@@ -24,6 +23,7 @@ from neurotopo.schema import (
     side_of,
     single_subject,
 )
+from neurotopo.schema.standardize import standardize_rows
 
 NULLS = ("images", "positions")
 # A region is a place, so it moves with the position. A noise ceiling stays with the responses.

@@ -8,12 +8,12 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.analysis.null_models import NULLS, NullModel
-from neurotopo.analysis.options import ALTERNATIVES, require_choice, require_count, require_fraction
 from neurotopo.analysis.topography import spatial_entropy
 from neurotopo.mapping.problem import memory_needed
-from neurotopo.progress import dask_progress, progress_bar
-from neurotopo.resources import available_memory, n_threads
-from neurotopo.schema import Side, examples, mark_simulated
+from neurotopo.runtime.progress import dask_progress, progress_bar
+from neurotopo.runtime.resources import available_memory, n_threads
+from neurotopo.schema.options import ALTERNATIVES, require_choice, require_count, require_fraction
+from neurotopo.schema.responses import Side, examples, mark_simulated
 
 Metric = Callable[[xr.Dataset], Any]
 

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from neurotopo.geometry import SPHERE_RADIUS, Space
-from neurotopo.resources import map_ranges
+from neurotopo.runtime.resources import map_ranges
 
 
 def binned_distances(

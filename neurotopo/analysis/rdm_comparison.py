@@ -9,15 +9,15 @@ from scipy.spatial.distance import squareform
 from scipy.stats import rankdata
 from tqdm import tqdm
 
-from neurotopo.analysis.rdm_schema import (
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.schema.rdms import (
     VOXEL_COUNTS,
     describe,
     rdm_images,
     read_matrices,
     stack_of,
 )
-from neurotopo.progress import progress_bar
-from neurotopo.schema import mark_simulated, same_images
+from neurotopo.schema.responses import mark_simulated, same_images
 
 Method = Literal["spearman", "pearson"]
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.rdm_schema import (
+from neurotopo.schema.rdms import (
     PAIR_DIMS,
     image_coords,
     rdm_images,
     read_matrices,
     stack_of,
 )
-from neurotopo.schema import examples
+from neurotopo.schema.responses import examples
 
 if TYPE_CHECKING:
     from rsatoolbox.rdm import RDMs

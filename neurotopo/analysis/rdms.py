@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 from tqdm import tqdm
 
-from neurotopo.analysis.rdm_schema import PAIR_DIMS, describe, image_coords
 from neurotopo.analysis.rdm_sums import ROWS_PER_STEP, PatternSums
-from neurotopo.progress import progress_bar
-from neurotopo.resources import require_memory
-from neurotopo.schema import MIN_IMAGES, examples, point_dim, region_order
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.rdms import PAIR_DIMS, describe, image_coords
+from neurotopo.schema.responses import MIN_IMAGES, examples, point_dim, region_order
 
 _MIN_VOXELS = 3  # over two voxels, every correlation is +1 or -1
 _VALUES_PER_READ = 2**27

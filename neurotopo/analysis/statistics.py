@@ -11,9 +11,9 @@ import xarray as xr
 from scipy import stats
 from scipy.linalg import helmert
 
-from neurotopo.analysis.options import ALTERNATIVES, require_choice, require_count
 from neurotopo.analysis.tables import Columns, SubjectTable, Table, as_list
-from neurotopo.schema import examples
+from neurotopo.schema.options import ALTERNATIVES, require_choice, require_count
+from neurotopo.schema.responses import examples
 
 _ROUNDING = 1e-12  # of the values: smaller differences are no differences
 _TOO_FEW = "fewer than two subjects"

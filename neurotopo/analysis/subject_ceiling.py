@@ -7,15 +7,15 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from neurotopo.analysis.encoding import fit_encoding, warn_if_mostly_at_edge
-from neurotopo.mapping.standardize import USABLE, reasons_unusable
-from neurotopo.progress import dask_progress, progress_bar
-from neurotopo.resources import require_memory
-from neurotopo.schema import (
+from neurotopo.runtime.progress import dask_progress, progress_bar
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.responses import (
     mark_simulated,
     point_dim,
     region_names,
     region_order,
 )
+from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 
 def subject_ceiling(

@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.analysis import clustering
-from neurotopo.analysis.options import require_choice, require_count, require_fraction
-from neurotopo.analysis.sides import layout_side, took_part
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of, space_of
 from neurotopo.mapping.evaluate import regions_of
-from neurotopo.resources import require_memory
-from neurotopo.schema import (
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.mappings import layout_side, took_part
+from neurotopo.schema.options import require_choice, require_count, require_fraction
+from neurotopo.schema.responses import (
     SIDES,
     Side,
     check_mapping,

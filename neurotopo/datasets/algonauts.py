@@ -19,8 +19,8 @@ from neurotopo.datasets.roots import local_root
 from neurotopo.datasets.subjects import Subjects, open_subjects
 from neurotopo.datasets.surface_files import fsaverage_resolution
 from neurotopo.fsaverage import hemispheres
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import examples
 
 SPLITS = {"train": "training", "test": "test"}
 N_SUBJECTS = 8

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.io
 
 from neurotopo.datasets.reading import reading
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import examples
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
 

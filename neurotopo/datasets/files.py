@@ -19,8 +19,8 @@ from neurotopo.datasets.regions import (
 )
 from neurotopo.datasets.trials import label_trials
 from neurotopo.fsaverage import AMBIGUOUSLY_ORDERED, N_VERTICES, hemispheres, with_geometry
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import POINT_DIMS, examples, point_dim
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import POINT_DIMS, examples, point_dim
 
 Paths = PathLike | Sequence[PathLike]
 Runs = list[np.ndarray]  # each (point, image)

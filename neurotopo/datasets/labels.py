@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.datasets.tables import SEPARATORS, Row, possible_tables
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import examples
 
 _ID_HEADER = re.compile(
     r"(image|img|picture|photo|stimulus|stim|file|nsd)s?(id|name|file|filename|path|number|no|index)?|id"

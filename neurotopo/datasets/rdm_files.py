@@ -11,12 +11,12 @@ import scipy.io
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from neurotopo.analysis.rdm_schema import PAIR_DIMS, rdm_images, read_matrices
 from neurotopo.datasets.array_files import read_array, variable_names
 from neurotopo.datasets.reading import reading
-from neurotopo.paths import PathLike, local_path
-from neurotopo.resources import require_memory
-from neurotopo.schema import MIN_IMAGES, examples, labels_of
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.rdms import PAIR_DIMS, rdm_images, read_matrices
+from neurotopo.schema.responses import MIN_IMAGES, examples, labels_of
 
 
 def open_rdms(

@@ -9,7 +9,7 @@ import numpy as np
 
 from neurotopo.datasets.reading import reading
 from neurotopo.datasets.surface_files import read_surface
-from neurotopo.schema import examples
+from neurotopo.schema.responses import examples
 
 Names = Mapping[int, str]
 _NO_REGION = ("unknown", "???", "none", "medial_wall", "medialwall")

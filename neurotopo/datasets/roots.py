@@ -9,8 +9,8 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.extras import require_extra
-from neurotopo.paths import PathLike, local_path
+from neurotopo.runtime.extras import require_extra
+from neurotopo.runtime.paths import PathLike, local_path
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import xarray as xr
 
 from neurotopo.fsaverage import fsaverage_geometry, hemispheres, template_for
 from neurotopo.geometry import SPHERE_AXES, SPHERE_RADIUS
-from neurotopo.schema import STREAMS
+from neurotopo.schema.responses import STREAMS
 
 # Places on the right white surface, in mm: the three streams' centres, then early visual cortex.
 _CENTRES = np.array([[35, -50, -18], [48, -68, 8], [25, -62, 48], [8, -85, 3]], float)

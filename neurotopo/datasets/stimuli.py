@@ -19,8 +19,8 @@ from neurotopo.datasets.nsd.selection import digest
 from neurotopo.datasets.reading import reading
 from neurotopo.datasets.roots import Root, any_root, local_root
 from neurotopo.datasets.vim1 import vim1_pixels
-from neurotopo.paths import PathLike
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike
+from neurotopo.schema.responses import examples
 
 DATASETS = ("nsd", "algonauts", "vim1")
 _IMAGES_PER_CHUNK = 32

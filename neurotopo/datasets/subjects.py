@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 import xarray as xr
 
-from neurotopo.schema import shared_images
+from neurotopo.schema.responses import shared_images
 
 Subjects = int | Iterable[int]
 

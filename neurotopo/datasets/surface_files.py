@@ -11,7 +11,7 @@ import xarray as xr
 
 from neurotopo.datasets.reading import reading
 from neurotopo.fsaverage import N_VERTICES, vertex_labels
-from neurotopo.resources import require_memory
+from neurotopo.runtime.resources import require_memory
 
 _STRUCTURES = {"CortexLeft": "lh", "CortexRight": "rh"}
 _SPELLINGS = {"l": "lh", "left": "lh", "lh": "lh", "r": "rh", "right": "rh", "rh": "rh"}

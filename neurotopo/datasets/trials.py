@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from neurotopo.schema import examples, point_dim, shown_by
+from neurotopo.schema.responses import examples, point_dim, shown_by
 
 
 def trial_labels(stimulus: np.ndarray) -> np.ndarray:

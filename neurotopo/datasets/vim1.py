@@ -10,8 +10,8 @@ from neurotopo.catalog import catalog_entry
 from neurotopo.datasets.array_files import read_array
 from neurotopo.datasets.regions import in_regions, name_codes
 from neurotopo.datasets.roots import local_root
-from neurotopo.paths import PathLike
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike
+from neurotopo.schema.responses import examples
 
 SPLITS = ("train", "validation")
 

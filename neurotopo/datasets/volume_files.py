@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.datasets.reading import reading
-from neurotopo.progress import progress_bar
-from neurotopo.resources import require_memory
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import require_memory
 
 _MM_PER_UNIT = {"meter": 1e3, "micron": 1e-3}
 _CORTEX = {"CIFTI_STRUCTURE_CORTEX_LEFT": "lh", "CIFTI_STRUCTURE_CORTEX_RIGHT": "rh"}

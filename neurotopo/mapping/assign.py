@@ -3,7 +3,7 @@
 import xarray as xr
 
 from neurotopo.mapping.problem import build_problem, require_memory_to_map
-from neurotopo.schema import same_images, single_subject
+from neurotopo.schema.responses import same_images, single_subject
 
 
 def assign(source: xr.DataArray, target: xr.DataArray, *, progress: bool = True) -> xr.Dataset:

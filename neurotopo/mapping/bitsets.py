@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from neurotopo.resources import map_ranges
+from neurotopo.runtime.resources import map_ranges
 
 
 def empty_sets(n_sets: int, n_points: int) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping.standardize import correlation_block, standardize
-from neurotopo.schema import Side, mark_simulated, points_of, same_images, single_subject
+from neurotopo.schema.responses import Side, mark_simulated, points_of, same_images, single_subject
+from neurotopo.schema.standardize import correlation_block, standardize
 
 _VALUES_PER_BLOCK = 2**24
 

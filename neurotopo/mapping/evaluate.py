@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.ceiling import has_ceiling, noise_ceiling
 from neurotopo.mapping.correlation import image_order
-from neurotopo.mapping.standardize import standardize_rows
-from neurotopo.progress import dask_progress
-from neurotopo.schema import (
+from neurotopo.runtime.progress import dask_progress
+from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
+from neurotopo.schema.responses import (
     SIDES,
     Side,
     check_mapping,
@@ -22,6 +21,7 @@ from neurotopo.schema import (
     shown_by,
     single_subject,
 )
+from neurotopo.schema.standardize import standardize_rows
 
 
 def score(

@@ -10,7 +10,7 @@ import numpy as np
 from neurotopo.geometry import Space
 from neurotopo.mapping.bitsets import contains
 from neurotopo.mapping.prior import UNMATCHED
-from neurotopo.paths import PathLike, local_path
+from neurotopo.runtime.paths import PathLike, local_path
 
 _PLATEAU_LENGTH = 10
 

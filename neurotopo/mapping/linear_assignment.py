@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurotopo.resources import map_ranges, require_memory
+from neurotopo.runtime.resources import map_ranges, require_memory
 
 _TILE = 256
 

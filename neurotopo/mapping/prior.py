@@ -5,7 +5,7 @@ from numba import njit
 
 from neurotopo.geometry import Space
 from neurotopo.mapping.bitsets import add_members, bit_of, empty_sets, list_members
-from neurotopo.resources import map_ranges
+from neurotopo.runtime.resources import map_ranges
 
 UNMATCHED = -1
 # Three points all lie at exactly √2, so rounding must not decide what is "below" the cutoff.

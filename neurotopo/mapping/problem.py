@@ -12,10 +12,10 @@ from neurotopo.mapping.correlation import image_order, prefixed
 from neurotopo.mapping.prior import UNMATCHED
 from neurotopo.mapping.solver.costs import as_costs
 from neurotopo.mapping.solver.solve import solve
-from neurotopo.mapping.standardize import USABLE, reasons_unusable, standardize_rows
-from neurotopo.progress import dask_progress, progress_bar
-from neurotopo.resources import require_memory
-from neurotopo.schema import SIDES, Side, mark_simulated, points_of
+from neurotopo.runtime.progress import dask_progress, progress_bar
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.responses import SIDES, Side, mark_simulated, points_of
+from neurotopo.schema.standardize import USABLE, reasons_unusable, standardize_rows
 
 PENALTY = 1000.0
 NO_POSITION = "no position"

@@ -11,9 +11,9 @@ from neurotopo.geometry import Space, layout_of, space_of
 from neurotopo.mapping.history import Checkpoint, History
 from neurotopo.mapping.prior import candidate_sets, neighbourhoods
 from neurotopo.mapping.problem import build_problem, require_memory_to_map
-from neurotopo.paths import PathLike
-from neurotopo.progress import progress_bar
-from neurotopo.schema import Side, same_images, single_subject
+from neurotopo.runtime.paths import PathLike
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.schema.responses import Side, same_images, single_subject
 
 BRAIN_RADIUS = 5.0
 SHEET_RADIUS_PER_DIAMETER = 5 / 237

@@ -5,7 +5,7 @@ The public names are listed in `__init__.pyi`, and each is imported on first use
 
 import lazy_loader
 
-from neurotopo.extras import require_extra
+from neurotopo.runtime.extras import require_extra
 
 require_extra("models", "torch", purpose="Working with networks")
 

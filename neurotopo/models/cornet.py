@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from neurotopo.models.hooks import seeded
 from neurotopo.models.weights import UNTRAINED, load_weights
-from neurotopo.paths import PathLike
+from neurotopo.runtime.paths import PathLike
 
 
 class _V1(nn.Module):

@@ -9,9 +9,9 @@ from torch import nn
 from neurotopo.models.extractor import Extractor, Layers, Steps, TransformChoice
 from neurotopo.models.image_sources import image_source
 from neurotopo.models.named import load_network
-from neurotopo.paths import PathLike
-from neurotopo.progress import progress_bar
-from neurotopo.resources import require_memory
+from neurotopo.runtime.paths import PathLike
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import require_memory
 
 _IMAGES_PER_READ = 128
 

@@ -24,8 +24,8 @@ from neurotopo.models.layer_maps import as_map, unit_places
 from neurotopo.models.named import Network, Transform
 from neurotopo.models.sheets import Sheet
 from neurotopo.models.topographic import TopographicNetwork
-from neurotopo.resources import n_threads
-from neurotopo.schema import examples
+from neurotopo.runtime.resources import n_threads
+from neurotopo.schema.responses import examples
 
 Span = tuple[int, int]
 Layers = str | Sequence[str] | None

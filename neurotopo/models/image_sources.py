@@ -14,10 +14,10 @@ import xarray as xr
 from PIL import Image
 
 from neurotopo.models.image_files import find_images, from_pixels, read_image
-from neurotopo.paths import local_path
-from neurotopo.progress import progress_bar
-from neurotopo.resources import map_ranges
-from neurotopo.schema import examples, labels_of
+from neurotopo.runtime.paths import local_path
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import map_ranges
+from neurotopo.schema.responses import examples, labels_of
 
 _COLOR_SIZES = (1, 3, 4)
 _HASH_BLOCK = 64

@@ -19,8 +19,8 @@ from neurotopo.models.sheet_files import read_sheets
 from neurotopo.models.task_networks import DetectorBody, StillSlowFast
 from neurotopo.models.topographic import TopographicNetwork, topographic_resnet18
 from neurotopo.models.weights import PRETRAINED, UNTRAINED, download, load_weights
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import examples
 
 Transform = Callable[[Any], Any]
 TDANN = "tdann"

@@ -6,8 +6,8 @@ from neurotopo.catalog import catalog_entry
 from neurotopo.models.sheet_files import read_sheets
 from neurotopo.models.topographic import RESNET18_SHEETS, TopographicNetwork, resnet18_trunk
 from neurotopo.models.weights import load_state, read_weights
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import examples
 
 _STEMS = {
     "simclr": "simclr_spatial_resnet18_swappedon_SineGrating2019_isoswap_3",

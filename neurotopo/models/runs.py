@@ -11,7 +11,7 @@ from torch import nn
 from neurotopo.models.sheets import Sheet
 from neurotopo.models.topographic import TopographicNetwork, resnet18_trunk
 from neurotopo.models.weights import load_state, read_weights
-from neurotopo.paths import PathLike, local_path
+from neurotopo.runtime.paths import PathLike, local_path
 
 SETTINGS = "settings.json"
 CHECKPOINT = "checkpoint.ckpt"

@@ -11,8 +11,8 @@ import numpy as np
 
 from neurotopo.models.sheets import Sheet, with_neighborhoods
 from neurotopo.models.topographic import RESNET18_SHEETS
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import examples
 
 _SUFFIXES = (".npz", ".pkl")
 _KEYS = ("dims", "coordinates", "neighborhood_indices", "neighborhood_width")

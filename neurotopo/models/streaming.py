@@ -15,8 +15,8 @@ from neurotopo.models.image_sources import image_source, images_digest
 from neurotopo.models.named import load_network
 from neurotopo.models.sheets import sheets_digest
 from neurotopo.models.weights import state_digest
-from neurotopo.paths import PathLike, local_path
-from neurotopo.progress import progress_bar
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.runtime.progress import progress_bar
 from neurotopo.store import BlockTarget, is_store, load, resumable_store
 from neurotopo.store.write import check_vacant
 

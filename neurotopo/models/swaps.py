@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from neurotopo.models.sheets import MAX_NEIGHBORS, Seed, Sheet, Windows
-from neurotopo.progress import progress_bar
+from neurotopo.runtime.progress import progress_bar
 
 N_ATTEMPTS = 50_000_000
 ATTEMPTS_PER_WINDOW = 500

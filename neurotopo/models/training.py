@@ -25,9 +25,9 @@ from neurotopo.models.sheet_files import read_sheets, write_sheets
 from neurotopo.models.sheets import Sheet, sheets_digest, shuffle_locally, with_neighborhoods
 from neurotopo.models.topographic import TopographicNetwork, resnet18_trunk, topographic_resnet18
 from neurotopo.models.weights import state_digest
-from neurotopo.paths import PathLike, local_path
-from neurotopo.progress import progress_bar
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.schema.responses import examples
 
 _LOGGERS = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
 _FRESH_WEIGHTS = 2**30

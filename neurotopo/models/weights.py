@@ -17,8 +17,8 @@ from torch import nn
 from torchvision.models import DenseNet
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.paths import PathLike, cache_folder, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, cache_folder, local_path
+from neurotopo.schema.responses import examples
 
 PRETRAINED = "pretrained"
 UNTRAINED = "untrained"

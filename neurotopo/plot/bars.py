@@ -8,10 +8,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from scipy import stats
 
-from neurotopo.analysis.options import require_choice
 from neurotopo.plot.groups import finish, mean_and_se, of_region, split_series, with_subjects
 from neurotopo.plot.style import as_text, axes_or_new, note_simulation, region_colors
-from neurotopo.schema import examples, mark_simulated, region_names, region_order
+from neurotopo.schema.options import require_choice
+from neurotopo.schema.responses import examples, mark_simulated, region_names, region_order
 
 _GROUP_WIDTH = 0.8
 _SCORE_LABELS = {

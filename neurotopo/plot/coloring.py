@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 
 from neurotopo.fsaverage import with_geometry
 from neurotopo.plot.style import as_text, region_colors
-from neurotopo.schema import (
+from neurotopo.schema.responses import (
     POINT_DIMS,
     Side,
     examples,

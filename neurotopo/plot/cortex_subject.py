@@ -20,7 +20,6 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from neurotopo.extras import require_extra
 from neurotopo.fsaverage import (
     AMBIGUOUSLY_ORDERED,
     HEMISPHERES,
@@ -30,7 +29,8 @@ from neurotopo.fsaverage import (
     with_geometry,
 )
 from neurotopo.geometry import SPHERE_AXES
-from neurotopo.paths import PathLike
+from neurotopo.runtime.extras import require_extra
+from neurotopo.runtime.paths import PathLike
 
 SUBJECT = "neurotopo_fsaverage"
 _SURFACES = {"wm": "white", "pia": "pial", "inflated": "infl"}

@@ -10,7 +10,6 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from neurotopo.fsaverage import HEMISPHERES, Template
-from neurotopo.paths import PathLike, cache_folder
 from neurotopo.plot.coloring import color_points
 from neurotopo.plot.cortex_subject import (
     curvature,
@@ -21,7 +20,8 @@ from neurotopo.plot.cortex_subject import (
     run_pycortex,
 )
 from neurotopo.plot.style import axes_or_new, note_simulation
-from neurotopo.schema import Side
+from neurotopo.runtime.paths import PathLike, cache_folder
+from neurotopo.schema.responses import Side
 
 _HEIGHT = 1024
 _GYRUS, _SULCUS = 0.88, 0.76

@@ -5,12 +5,12 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 
-from neurotopo.analysis.sides import layout_side
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of
 from neurotopo.plot.coloring import color_points, is_mapping
 from neurotopo.plot.style import axes_or_new, note_simulation
-from neurotopo.schema import Side
+from neurotopo.schema.mappings import layout_side
+from neurotopo.schema.responses import Side
 
 _NO_VALUE = (0.9, 0.9, 0.9, 1.0)
 

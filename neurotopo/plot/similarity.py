@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from scipy.spatial.distance import squareform
 
 from neurotopo.analysis.categories_labels import Labels, images_by_category
-from neurotopo.analysis.rdm_schema import rdm_images, read_matrices, stack_of
 from neurotopo.plot.style import as_text, note_simulation
-from neurotopo.schema import examples
+from neurotopo.schema.rdms import rdm_images, read_matrices, stack_of
+from neurotopo.schema.responses import examples
 
 Panels = Axes | Sequence[Axes] | np.ndarray
 

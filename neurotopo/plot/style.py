@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from neurotopo.schema import is_simulated
+from neurotopo.schema.responses import is_simulated
 
 STREAM_COLORS = {"ventral": "#e0479e", "lateral": "#2f7fd8", "parietal": "#2ca25f"}
 _OTHER_COLORS = ("#e69f00", "#7b52ab", "#17becf", "#d62728", "#8c564b", "#bcbd22", "#1b2a6b")

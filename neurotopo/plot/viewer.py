@@ -14,7 +14,6 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.fsaverage import HEMISPHERES, Template
-from neurotopo.paths import PathLike, local_path
 from neurotopo.plot.coloring import Coloring, color_points, is_mapping
 from neurotopo.plot.cortex_subject import (
     drawing_template,
@@ -23,7 +22,8 @@ from neurotopo.plot.cortex_subject import (
     run_pycortex,
 )
 from neurotopo.plot.flatmap import surface_side
-from neurotopo.schema import Side, is_simulated, other_side, region_names
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import Side, is_simulated, other_side, region_names
 
 _MARK = "neurotopo-viewer.json"
 

@@ -14,7 +14,7 @@ import xarray as xr
 import zarr
 from filelock import FileLock, Timeout
 
-from neurotopo.paths import PathLike, local_path
+from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.store.format import ARRAY_NAME, StoreError, create_arrays, seal
 from neurotopo.store.write import check_vacant, publish
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from neurotopo.paths import PathLike, local_path
+from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.store.format import (
     ARRAY_NAME,
     FORMAT_VERSION,

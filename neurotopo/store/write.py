@@ -8,8 +8,8 @@ from pathlib import Path
 import dask.array as da
 import xarray as xr
 
-from neurotopo.paths import PathLike, local_path
-from neurotopo.progress import dask_progress
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.runtime.progress import dask_progress
 from neurotopo.store.format import create_arrays, is_store, seal
 
 

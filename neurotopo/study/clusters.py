@@ -9,7 +9,7 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster
 
-from neurotopo.extras import require_extra
+from neurotopo.runtime.extras import require_extra
 from neurotopo.study.config import Cluster
 from neurotopo.study.study_file import blaming
 from neurotopo.study.worker import restored_environment

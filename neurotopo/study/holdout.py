@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema import MIN_IMAGES, shown_by
+from neurotopo.schema.responses import MIN_IMAGES, shown_by
 
 
 def held_out_images(responses: xr.DataArray, fraction: float, seed: int | None) -> pd.Index:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 import neurotopo as nt
-from neurotopo.schema import examples, single_subject
+from neurotopo.schema.responses import examples, single_subject
 
 Settings = dict[str, Any]
 

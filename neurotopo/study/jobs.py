@@ -13,7 +13,7 @@ from neurotopo.analysis.encoding import fit_encoding
 from neurotopo.analysis.null_models import null_mapping
 from neurotopo.analysis.subject_ceiling import subject_ceiling
 from neurotopo.datasets.subjects import stack_subjects
-from neurotopo.schema import mark_simulated, point_dim
+from neurotopo.schema.responses import mark_simulated, point_dim
 from neurotopo.study.holdout import held_out_images
 from neurotopo.study.inputs import Settings, open_activations, open_brain, open_pictures
 

@@ -11,7 +11,7 @@ import xarray as xr
 from neurotopo.analysis.null_models import NULLS
 from neurotopo.datasets.labels import read_labels
 from neurotopo.mapping.smooth import check_radius
-from neurotopo.schema import MIN_IMAGES, examples
+from neurotopo.schema.responses import MIN_IMAGES, examples
 from neurotopo.study import config, estimates
 from neurotopo.study.sources import Brain, Sources, Subject
 from neurotopo.study.study_file import blaming

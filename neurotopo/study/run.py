@@ -8,9 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from neurotopo.paths import PathLike, local_path
-from neurotopo.progress import progress_bar
-from neurotopo.resources import n_threads
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import n_threads
 from neurotopo.store import StoreError
 from neurotopo.store.read import check_complete
 from neurotopo.study.clusters import connected, queue_class

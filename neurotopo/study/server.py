@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from neurotopo.paths import PathLike, local_path
+from neurotopo.runtime.paths import PathLike, local_path
 
 
 class _Handler(SimpleHTTPRequestHandler):

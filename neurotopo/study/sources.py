@@ -9,11 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.datasets.roots import locate
-from neurotopo.extras import require_extra
 from neurotopo.fsaverage import template_for
-from neurotopo.paths import local_path
-from neurotopo.resources import n_threads
-from neurotopo.schema import examples, is_simulated, points_of, region_names, region_order
+from neurotopo.runtime.extras import require_extra
+from neurotopo.runtime.paths import local_path
+from neurotopo.runtime.resources import n_threads
+from neurotopo.schema.responses import examples, is_simulated, points_of, region_names, region_order
 from neurotopo.study import estimates
 from neurotopo.study.config import Network, Study
 from neurotopo.study.inputs import (

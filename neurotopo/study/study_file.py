@@ -7,7 +7,7 @@ from typing import Any
 import pydantic
 import yaml
 
-from neurotopo.paths import PathLike, local_path
+from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.study.config import Study
 
 

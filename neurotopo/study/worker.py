@@ -13,7 +13,7 @@ import dask
 from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
-from neurotopo.resources import available_memory
+from neurotopo.runtime.resources import available_memory
 from neurotopo.study.tasks import VERSION
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

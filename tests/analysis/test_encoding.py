@@ -9,8 +9,8 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import neurotopo as nt
-from neurotopo.analysis.splits import split_images
-from neurotopo.schema import same_images
+from neurotopo.schema.independence import split_images
+from neurotopo.schema.responses import same_images
 
 ALPHAS = np.logspace(-1, 4, 8)
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of the grid")

@@ -22,8 +22,8 @@ from neurotopo.datasets.regions import (
 from neurotopo.datasets.roots import Root
 from neurotopo.datasets.surface_files import hemisphere_in_name, mgh_values
 from neurotopo.datasets.volume_files import require_same_grid, volume_on_grid
-from neurotopo.paths import PathLike, local_path
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.responses import examples
 
 Wanted = str | Sequence[str] | None
 _LABEL_SUFFIXES = (".mgz", ".mgh", ".annot", ".gii", ".nii", ".nii.gz")

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.datasets.nsd.selection import Part, digest
-from neurotopo.paths import cache_folder
+from neurotopo.runtime.paths import cache_folder
 from neurotopo.store import StoreError, load
 
 BLOCK = 2048  # points in a chunk, which holds all their images

@@ -25,9 +25,9 @@ from neurotopo.datasets.nsd.selection import Part, select
 from neurotopo.datasets.roots import Root, any_root
 from neurotopo.datasets.subjects import Subjects, subject_numbers
 from neurotopo.fsaverage import hemispheres
-from neurotopo.paths import PathLike
-from neurotopo.progress import dask_progress
-from neurotopo.resources import n_threads
+from neurotopo.runtime.paths import PathLike
+from neurotopo.runtime.progress import dask_progress
+from neurotopo.runtime.resources import n_threads
 from neurotopo.store import BlockTarget, resumable_store
 
 _MEMORY_FOR_TASKS = 1.3e9

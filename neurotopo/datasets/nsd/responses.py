@@ -10,7 +10,6 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.ceiling import noise_ceiling
 from neurotopo.datasets.nsd.atlases import Wanted
 from neurotopo.datasets.nsd.copies import BLOCK, find_copy
 from neurotopo.datasets.nsd.design import read_design
@@ -19,7 +18,8 @@ from neurotopo.datasets.nsd.session_files import SessionFile
 from neurotopo.datasets.roots import any_root
 from neurotopo.datasets.subjects import Subjects, open_subjects
 from neurotopo.datasets.trials import trial_labels
-from neurotopo.paths import PathLike
+from neurotopo.runtime.paths import PathLike
+from neurotopo.schema.ceilings import noise_ceiling
 
 _WIDE_BLOCK = 16_384
 

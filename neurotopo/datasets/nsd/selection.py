@@ -28,8 +28,8 @@ from neurotopo.datasets.roots import Root
 from neurotopo.datasets.surface_files import fsaverage_resolution
 from neurotopo.datasets.volume_files import voxel_points
 from neurotopo.fsaverage import hemispheres
-from neurotopo.paths import PathLike
-from neurotopo.schema import examples
+from neurotopo.runtime.paths import PathLike
+from neurotopo.schema.responses import examples
 
 SPACES = ("fsaverage", "func1pt8mm")
 

@@ -21,8 +21,8 @@ from neurotopo.mapping.solver.shortlists import (
     rescan_rows,
     scan_work,
 )
-from neurotopo.progress import progress_bar
-from neurotopo.resources import map_ranges
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import map_ranges
 
 _WORK_PER_CALL = 500_000  # about a tenth of a second
 _EPSILON_RATIO = 5.0

@@ -14,7 +14,7 @@ import jinja2
 import pandas as pd
 import yaml
 
-from neurotopo.progress import progress_bar
+from neurotopo.runtime.progress import progress_bar
 from neurotopo.store import is_store
 from neurotopo.study.config import Study
 from neurotopo.study.tasks import VERSION, Plan

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from neurotopo.schema import STREAMS
+from neurotopo.schema.responses import STREAMS
 from neurotopo.study.config import Study
 from neurotopo.study.report.statistics import hypothesised
 from neurotopo.study.report.tables import per_subject, where

@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from neurotopo.analysis.options import require_choice
-from neurotopo.schema import SIDES, Side, check_mapping
+from neurotopo.schema.options import require_choice
+from neurotopo.schema.responses import SIDES, Side, check_mapping
 
 
 def layout_side(mapping: xr.Dataset, layout: Side | None) -> Side:

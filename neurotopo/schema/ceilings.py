@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from neurotopo.schema import point_dim
+from neurotopo.schema.responses import point_dim
 
 
 def has_ceiling(responses: xr.DataArray) -> bool:

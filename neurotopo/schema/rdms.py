@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.resources import require_memory
-from neurotopo.schema import MIN_IMAGES, examples, labels_of
+from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.responses import MIN_IMAGES, examples, labels_of
 
 PAIR_DIMS = ("image", "other_image")
 VOXEL_COUNTS = ("n_used", "n_left_out")

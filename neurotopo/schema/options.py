@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from neurotopo.schema import examples
+from neurotopo.schema.responses import examples
 
 ALTERNATIVES = ("two-sided", "less", "greater")
 

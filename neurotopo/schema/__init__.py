@@ -1,0 +1,1 @@
+"""The data model: responses, mappings and RDMs, and the checks that every call shares."""
