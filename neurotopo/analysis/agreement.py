@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping.evaluate import correspondence, regions_of
+from neurotopo.mapping.score import correspondence, regions_of
 from neurotopo.schema.mappings import brain_side, took_part
 from neurotopo.schema.options import require_choice
 from neurotopo.schema.responses import (

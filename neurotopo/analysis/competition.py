@@ -9,7 +9,7 @@ import xarray as xr
 
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.correlation import image_order
-from neurotopo.mapping.evaluate import regions_of
+from neurotopo.mapping.score import regions_of
 from neurotopo.runtime.progress import dask_progress
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.mappings import took_part

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping import bitsets
 from neurotopo.mapping.correlation import image_order, prefixed
-from neurotopo.mapping.prior import UNMATCHED
-from neurotopo.mapping.solver.costs import as_costs
+from neurotopo.mapping.costs.held import as_costs
+from neurotopo.mapping.prior import bitsets
+from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.mapping.solver.solve import solve
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import require_memory

@@ -8,8 +8,8 @@ import xarray as xr
 
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of, space_of
-from neurotopo.mapping.history import Checkpoint, History
-from neurotopo.mapping.prior import candidate_sets, neighbourhoods
+from neurotopo.mapping.prior.candidates import candidate_sets, neighbourhoods
+from neurotopo.mapping.prior.history import Checkpoint, History
 from neurotopo.mapping.problem import build_problem, require_memory_to_map
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import progress_bar

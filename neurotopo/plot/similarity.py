@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.spatial.distance import squareform
 
-from neurotopo.analysis.categories_labels import Labels, images_by_category
+from neurotopo.analysis.similarity.categories import Labels, images_by_category
 from neurotopo.plot.style import as_text, note_simulation
 from neurotopo.schema.rdms import rdm_images, read_matrices, stack_of
 from neurotopo.schema.responses import examples

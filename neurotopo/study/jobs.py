@@ -9,9 +9,9 @@ import xarray as xr
 import neurotopo as nt
 from neurotopo.analysis.agreement import correspondence_chance, score_by_roi
 from neurotopo.analysis.competition import compete
-from neurotopo.analysis.encoding import fit_encoding
-from neurotopo.analysis.null_models import null_mapping
-from neurotopo.analysis.subject_ceiling import subject_ceiling
+from neurotopo.analysis.encoding.subject_ceiling import subject_ceiling
+from neurotopo.analysis.encoding.voxelwise import fit_encoding
+from neurotopo.analysis.nulls.replicates import null_mapping
 from neurotopo.datasets.subjects import stack_subjects
 from neurotopo.schema.responses import mark_simulated, point_dim
 from neurotopo.study.holdout import held_out_images

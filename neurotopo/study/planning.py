@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.null_models import NULLS
+from neurotopo.analysis.nulls.replicates import NULLS
 from neurotopo.datasets.labels import read_labels
 from neurotopo.mapping.smooth import check_radius
 from neurotopo.schema.responses import MIN_IMAGES, examples

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from neurotopo.mapping.assign import assign
-from neurotopo.mapping.evaluate import correspondence, regions_of, score
+from neurotopo.mapping.score import correspondence, regions_of, score
 from neurotopo.mapping.smooth import assign_smooth
 from neurotopo.plot.flatmap import plot_flatmap
 from neurotopo.plot.sheet import plot_sheet

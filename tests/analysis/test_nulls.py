@@ -6,7 +6,7 @@ from null_calibration import OPTIONS, clustering, null_test, simulated_pair
 from scipy import stats
 
 import neurotopo as nt
-from neurotopo.analysis.null_models import NullModel
+from neurotopo.analysis.nulls.replicates import NullModel
 
 
 @pytest.fixture(scope="module")

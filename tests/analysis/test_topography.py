@@ -4,7 +4,7 @@ import xarray as xr
 from scipy.spatial.distance import pdist
 
 import neurotopo as nt
-from neurotopo.analysis.clustering import smoothed
+from neurotopo.analysis.topography.clustering import smoothed
 
 BY_REGION = (nt.count_clusters, nt.spatial_entropy, nt.ripley_k)
 X, Y = (np.indices((60, 60)).reshape(2, -1) + 0.5) / 6  # a 10 mm sheet

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist, pdist
 
 import neurotopo as nt
 from neurotopo.geometry import space_of
-from neurotopo.mapping.prior import candidate_sets
+from neurotopo.mapping.prior.candidates import candidate_sets
 
 SPHERE = ("sphere_x", "sphere_y", "sphere_z")
 

@@ -8,7 +8,7 @@ from scipy import stats
 from similarity import CATEGORIES, simulated_study
 
 import neurotopo as nt
-from neurotopo.analysis.categories_resampling import relabelled_effects, reweighted_effects
+from neurotopo.analysis.similarity.resampling import relabelled_effects, reweighted_effects
 
 STAGES = ["stage1", "stage2", "stage3", "stage4"]
 QUICK = {"categories": CATEGORIES, "n_permutations": 199, "n_bootstraps": 199}

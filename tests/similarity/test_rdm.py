@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import neurotopo as nt
-from neurotopo.analysis import rdms as rdms_module
+from neurotopo.analysis.similarity import dissimilarity as rdms_module
 
 
 def responses_of(n_voxels=30, n_images=8, **coords):

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from neurotopo.mapping.solver.costs import Costs
+from neurotopo.mapping.costs.held import Costs
 from neurotopo.mapping.solver.matching import FREE, Matching
 from neurotopo.mapping.solver.shortlists import Scratch, Shortlists, rescan, scan_work
 

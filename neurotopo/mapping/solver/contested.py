@@ -7,7 +7,7 @@ tells at once: they are the columns that its unmatched rows can reach (König's 
 import numpy as np
 from numba import njit
 
-from neurotopo.mapping.bitsets import bit_of, contains, list_members
+from neurotopo.mapping.prior.bitsets import bit_of, contains, list_members
 from neurotopo.mapping.solver.matching import FREE
 
 _ROWS_PER_CALL = 256

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from neurotopo.mapping.solver.costs import SPAN, Costs, cost_at, read_span
+from neurotopo.mapping.costs.held import SPAN, Costs, cost_at, read_span
 from neurotopo.mapping.solver.matching import FREE, SPARE, Matching
 from neurotopo.mapping.solver.shortlists import Scratch, Shortlists, rescan, scan_work
 

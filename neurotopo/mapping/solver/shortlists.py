@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from neurotopo.mapping.solver.costs import SPAN, Costs, cost_at, fetch_row, group_minima
+from neurotopo.mapping.costs.held import SPAN, Costs, cost_at, fetch_row, group_minima
 
 CAPACITY = 96
 _N_FOLDS = 64

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from neurotopo.mapping.costs.held import Costs
 from neurotopo.mapping.solver.auction import bid
 from neurotopo.mapping.solver.contested import contested_columns
-from neurotopo.mapping.solver.costs import Costs
 from neurotopo.mapping.solver.matching import FREE, SPARE, empty_matching, release_overpaying
 from neurotopo.mapping.solver.paths import augment_rows, new_search
 from neurotopo.mapping.solver.shortlists import (

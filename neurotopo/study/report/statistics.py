@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.statistics import repeated_anova, t_test, tukey_test, wilcoxon_test
+from neurotopo.analysis.group.statistics import repeated_anova, t_test, tukey_test, wilcoxon_test
 from neurotopo.study.config import Study
 from neurotopo.study.report.tables import per_subject, where
 

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.analysis.competition import network_shares
-from neurotopo.analysis.nulls import compare_to_null
+from neurotopo.analysis.nulls.mappings import compare_to_null
 from neurotopo.schema.responses import region_names, region_order
 from neurotopo.store import is_store, load
 from neurotopo.study.tasks import Plan

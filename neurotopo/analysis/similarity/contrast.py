@@ -9,8 +9,8 @@ import xarray as xr
 from scipy import stats
 from scipy.spatial.distance import squareform
 
-from neurotopo.analysis.categories_labels import Labels, TwoCategories, two_categories
-from neurotopo.analysis.categories_resampling import (
+from neurotopo.analysis.similarity.categories import Labels, TwoCategories, two_categories
+from neurotopo.analysis.similarity.resampling import (
     MIN_BOOTSTRAP_IMAGES,
     Resamples,
     corrected_p_values,

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import stats
 from scipy.linalg import helmert
 
-from neurotopo.analysis.tables import Columns, SubjectTable, Table, as_list
+from neurotopo.analysis.group.tables import Columns, SubjectTable, Table, as_list
 from neurotopo.schema.options import ALTERNATIVES, require_choice, require_count
 from neurotopo.schema.responses import examples
 

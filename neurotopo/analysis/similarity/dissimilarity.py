@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from tqdm import tqdm
 
-from neurotopo.analysis.rdm_sums import ROWS_PER_STEP, PatternSums
+from neurotopo.analysis.similarity.pattern_sums import ROWS_PER_STEP, PatternSums
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.rdms import PAIR_DIMS, describe, image_coords

@@ -7,8 +7,8 @@ import dask
 import numpy as np
 import xarray as xr
 
-from neurotopo.analysis.null_models import NULLS, NullModel
-from neurotopo.analysis.topography import spatial_entropy
+from neurotopo.analysis.nulls.replicates import NULLS, NullModel
+from neurotopo.analysis.topography.metrics import spatial_entropy
 from neurotopo.mapping.problem import memory_needed
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import available_memory, n_threads

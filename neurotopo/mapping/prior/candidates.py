@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from neurotopo.geometry import Space
-from neurotopo.mapping.bitsets import add_members, bit_of, empty_sets, list_members
+from neurotopo.mapping.prior.bitsets import add_members, bit_of, empty_sets, list_members
 from neurotopo.runtime.resources import map_ranges
 
 UNMATCHED = -1

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from neurotopo.analysis import clustering
+from neurotopo.analysis.topography import clustering
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of, space_of
-from neurotopo.mapping.evaluate import regions_of
+from neurotopo.mapping.score import regions_of
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.mappings import layout_side, took_part
 from neurotopo.schema.options import require_choice, require_count, require_fraction
@@ -183,7 +183,7 @@ def smoothness_curve(mapping: xr.Dataset, *, n_bins: int = 10) -> xr.DataArray:
     >>> bool(curve[0] < curve.chance < curve[-1])
     True
     """
-    from neurotopo.analysis.pair_distances import binned_distances
+    from neurotopo.analysis.topography.pair_distances import binned_distances
 
     check_mapping(mapping)
     require_count("n_bins", n_bins)

@@ -9,14 +9,18 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from neurotopo.analysis.components import Components, memory_for_components, principal_components
-from neurotopo.analysis.layer_fit import (
+from neurotopo.analysis.encoding.components import (
+    Components,
+    memory_for_components,
+    principal_components,
+)
+from neurotopo.analysis.encoding.layer_fit import (
     RELATIVE_ALPHAS,
     fit_layer,
     memory_for_blocks,
     reasons_not_to_fit,
 )
-from neurotopo.analysis.ridge import memory_for_ridge
+from neurotopo.analysis.encoding.ridge import memory_for_ridge
 from neurotopo.mapping.correlation import image_order
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import require_memory

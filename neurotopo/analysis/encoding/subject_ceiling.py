@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from neurotopo.analysis.encoding import fit_encoding, warn_if_mostly_at_edge
+from neurotopo.analysis.encoding.voxelwise import fit_encoding, warn_if_mostly_at_edge
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.responses import (

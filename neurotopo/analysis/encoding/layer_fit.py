@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from neurotopo.analysis.components import Components
-from neurotopo.analysis.ridge import Ridge, held_out_scores
+from neurotopo.analysis.encoding.components import Components
+from neurotopo.analysis.encoding.ridge import Ridge, held_out_scores
 from neurotopo.schema.independence import Split
 from neurotopo.schema.standardize import USABLE, reasons_unusable
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.categories import check_resampling, resampled_effects
-from neurotopo.analysis.categories_labels import Labels, two_categories
-from neurotopo.analysis.categories_resampling import (
+from neurotopo.analysis.similarity.categories import Labels, two_categories
+from neurotopo.analysis.similarity.contrast import check_resampling, resampled_effects
+from neurotopo.analysis.similarity.resampling import (
     EFFECTS,
     MIN_BOOTSTRAP_IMAGES,
     bootstrap_p_values,

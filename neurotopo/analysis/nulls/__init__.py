@@ -1,0 +1,1 @@
+"""Whole mappings of scrambled data, and metrics ranked among them."""

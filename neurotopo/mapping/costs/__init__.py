@@ -1,0 +1,1 @@
+"""Where the solver's costs come from."""

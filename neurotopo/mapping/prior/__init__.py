@@ -1,0 +1,1 @@
+"""The smoothness prior: candidate sets, and the iterations' history."""
