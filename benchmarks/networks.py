@@ -20,7 +20,7 @@ from PIL import Image
 
 import neurotopo as nt
 from neurotopo import models
-from neurotopo.models.sheets import with_neighborhoods
+from neurotopo.models.sheets.sheet import with_neighborhoods
 
 MIN_EXTRACTION_RATIO, MAX_MEMORY_GROWTH, MAX_LOSS_COST, MAX_SWAP_SECONDS = 0.9, 1.1, 0.1, 600
 LAYER, BATCH, NSD_SIDE = "layer4.1", 32, 425

@@ -18,7 +18,7 @@ from scipy.spatial.distance import pdist
 
 import neurotopo as nt
 from neurotopo import models
-from neurotopo.models.image_files import find_images, read_image
+from neurotopo.datasets.files.pictures import find_images, read_image
 
 LAST = "layer4.1"
 

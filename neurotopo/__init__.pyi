@@ -25,11 +25,11 @@ from .analysis.topography.metrics import smoothness_curve as smoothness_curve
 from .analysis.topography.metrics import spatial_entropy as spatial_entropy
 from .catalog import catalog_entry as catalog_entry
 from .datasets.algonauts import open_algonauts as open_algonauts
-from .datasets.files import open_responses as open_responses
-from .datasets.labels import read_labels as read_labels
+from .datasets.files.labels import read_labels as read_labels
+from .datasets.files.rdms import open_rdms as open_rdms
+from .datasets.files.responses import open_responses as open_responses
 from .datasets.nsd.ingest import ingest_nsd as ingest_nsd
 from .datasets.nsd.responses import open_nsd as open_nsd
-from .datasets.rdm_files import open_rdms as open_rdms
 from .datasets.simulation import simulate as simulate
 from .datasets.stimuli import open_stimuli as open_stimuli
 from .datasets.trials import average_repeats as average_repeats
@@ -44,7 +44,7 @@ from .mapping.score import correspondence as correspondence
 from .mapping.score import score as score
 from .mapping.smooth import assign_smooth as assign_smooth
 from .mapping.solver.linear_assignment import linear_sum_assignment as linear_sum_assignment
-from .models.extraction import extract as extract
+from .models.extraction.extract import extract as extract
 from .plot.bars import plot_correspondence as plot_correspondence
 from .plot.bars import plot_encoding as plot_encoding
 from .plot.curves import plot_against_alpha as plot_against_alpha

@@ -75,7 +75,7 @@ def _open(path: Path, hemi: str | None, atlas: Path | None, dims: str | None) ->
     import xarray as xr
 
     import neurotopo as nt
-    from neurotopo.datasets.array_files import ARRAY_SUFFIXES
+    from neurotopo.datasets.files.arrays import ARRAY_SUFFIXES
 
     if not path.is_dir():
         axes: Any = None

@@ -127,7 +127,7 @@ def train_command(
     from neurotopo import models  # isort: skip  (first, for its message when the extra is missing)
     from lightning.pytorch.utilities import rank_zero_only
 
-    from neurotopo.models.runs import MODEL
+    from neurotopo.models.networks.runs import MODEL
 
     given = {"alpha": alpha, "epochs": epochs, "batch_size": batch_size, "seed": seed}
     fields = _parse_changes(changes or []) | {k: v for k, v in given.items() if v is not None}

@@ -10,14 +10,14 @@ import xarray as xr
 from dask import delayed
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.datasets.array_files import read_array
+from neurotopo.datasets.files.arrays import read_array
+from neurotopo.datasets.files.parsing import reading
+from neurotopo.datasets.files.regions import in_regions, name_codes
+from neurotopo.datasets.files.surfaces import fsaverage_resolution
 from neurotopo.datasets.nsd.atlases import Wanted, choose_atlas, numbered
 from neurotopo.datasets.nsd.copies import BLOCK
-from neurotopo.datasets.reading import reading
-from neurotopo.datasets.regions import in_regions, name_codes
 from neurotopo.datasets.roots import local_root
 from neurotopo.datasets.subjects import Subjects, open_subjects
-from neurotopo.datasets.surface_files import fsaverage_resolution
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import examples

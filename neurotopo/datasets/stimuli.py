@@ -15,8 +15,8 @@ from PIL import Image
 
 from neurotopo.catalog import catalog_entry
 from neurotopo.datasets import algonauts
+from neurotopo.datasets.files.parsing import reading
 from neurotopo.datasets.nsd.selection import digest
-from neurotopo.datasets.reading import reading
 from neurotopo.datasets.roots import Root, any_root, local_root
 from neurotopo.datasets.vim1 import vim1_pixels
 from neurotopo.runtime.paths import PathLike

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.datasets.array_files import read_array
-from neurotopo.datasets.regions import in_regions, name_codes
+from neurotopo.datasets.files.arrays import read_array
+from neurotopo.datasets.files.regions import in_regions, name_codes
 from neurotopo.datasets.roots import local_root
 from neurotopo.runtime.paths import PathLike
 from neurotopo.schema.responses import examples

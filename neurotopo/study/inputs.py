@@ -37,7 +37,7 @@ def open_pictures(data: Settings, images: np.ndarray) -> xr.DataArray | list[Pat
         return nt.open_stimuli(data["kind"], images=images, root=data.get("root"))
     if "images" not in data:
         raise ValueError("a model needs pictures: give data.images, or use activations instead")
-    from neurotopo.models.image_files import find_images
+    from neurotopo.datasets.files.pictures import find_images
 
     files = find_images(Path(data["images"]))
     by_label = {path.stem: path for path in files}

@@ -75,9 +75,9 @@ def make_extractor(
     device: str | None,
     one_layer: bool = False,
 ) -> Any:
-    from neurotopo.models.extractor import Extractor
-    from neurotopo.models.image_sources import image_source
-    from neurotopo.models.named import load_network
+    from neurotopo.models.extraction.extractor import Extractor
+    from neurotopo.models.extraction.image_sources import image_source
+    from neurotopo.models.networks.named import load_network
 
     options: Settings = {
         "positions": network.get("positions"),
@@ -106,8 +106,8 @@ def extract(
     data: Settings,
     weights: str,
 ) -> None:
-    from neurotopo.models.sampling import extract_sample, sample_template
-    from neurotopo.models.weights import state_digest
+    from neurotopo.models.extraction.sampling import extract_sample, sample_template
+    from neurotopo.models.networks.weights import state_digest
 
     images = inputs["images"]["image"].values
     extractor = make_extractor(network, layers, open_pictures(data, images), seed, None)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.analysis.nulls.replicates import NULLS
-from neurotopo.datasets.labels import read_labels
+from neurotopo.datasets.files.labels import read_labels
 from neurotopo.mapping.smooth import check_radius
 from neurotopo.schema.responses import MIN_IMAGES, examples
 from neurotopo.study import config, estimates

@@ -167,8 +167,8 @@ class Sources:
     ) -> tuple[xr.DataArray, str, str, float]:
         """Show the model one picture, which also downloads its weights while that is possible."""
         require_extra("models", "torch", purpose="Extracting activations")
-        from neurotopo.models.sampling import sample_template
-        from neurotopo.models.weights import state_digest
+        from neurotopo.models.extraction.sampling import sample_template
+        from neurotopo.models.networks.weights import state_digest
         from neurotopo.study.jobs import make_extractor
 
         pictures = open_pictures(self.data, brain.images.to_numpy()[:1])

@@ -5,7 +5,7 @@ from scipy.spatial.distance import pdist
 from torch import nn
 
 from neurotopo import models
-from neurotopo.models.losses import contrastive_loss
+from neurotopo.models.sheets.losses import contrastive_loss
 
 
 def random(*shape, seed=0):

@@ -16,7 +16,7 @@ from torchvision.transforms import functional as image_ops
 
 import neurotopo as nt
 from neurotopo import models
-from neurotopo.models.weights import load_weights
+from neurotopo.models.networks.weights import load_weights
 
 PIXELS = np.random.default_rng(0).integers(256, size=(1, 60, 90, 3), dtype=np.uint8)
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])

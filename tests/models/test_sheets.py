@@ -3,8 +3,8 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from neurotopo import models
-from neurotopo.models.sheets import Sheet, Windows, with_neighborhoods
-from neurotopo.models.swaps import try_swaps
+from neurotopo.models.sheets.sheet import Sheet, Windows, with_neighborhoods
+from neurotopo.models.sheets.swaps import try_swaps
 
 
 def test_resnet18_has_the_published_sheets():

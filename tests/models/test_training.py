@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from neurotopo import models
-from neurotopo.models.hooks import seeded
+from neurotopo.models.networks.hooks import seeded
 
 TINY = {"image_size": 8, "batch_size": 8, "spatial_batch": 8, "epochs": 3, "n_neighborhoods": 20}
 

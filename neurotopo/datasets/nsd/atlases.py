@@ -11,17 +11,17 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from neurotopo.datasets.reading import reading
-from neurotopo.datasets.regions import (
+from neurotopo.datasets.files.parsing import reading
+from neurotopo.datasets.files.regions import (
     Names,
     name_codes,
     names_beside,
     parse_color_table,
     read_surface_regions,
 )
+from neurotopo.datasets.files.surfaces import hemisphere_in_name, mgh_values
+from neurotopo.datasets.files.volumes import require_same_grid, volume_on_grid
 from neurotopo.datasets.roots import Root
-from neurotopo.datasets.surface_files import hemisphere_in_name, mgh_values
-from neurotopo.datasets.volume_files import require_same_grid, volume_on_grid
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import examples
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from neurotopo.datasets.reading import reading
+from neurotopo.datasets.files.parsing import reading
 from neurotopo.datasets.roots import Root
 
 

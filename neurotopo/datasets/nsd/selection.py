@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from neurotopo.datasets.files.regions import in_regions
+from neurotopo.datasets.files.surfaces import fsaverage_resolution
+from neurotopo.datasets.files.volumes import voxel_points
 from neurotopo.datasets.nsd.atlases import (
     Atlas,
     Wanted,
@@ -23,10 +26,7 @@ from neurotopo.datasets.nsd.session_files import (
     describe_file,
     find_sessions,
 )
-from neurotopo.datasets.regions import in_regions
 from neurotopo.datasets.roots import Root
-from neurotopo.datasets.surface_files import fsaverage_resolution
-from neurotopo.datasets.volume_files import voxel_points
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike
 from neurotopo.schema.responses import examples

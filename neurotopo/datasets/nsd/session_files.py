@@ -12,7 +12,7 @@ import h5py
 import nibabel as nib
 import numpy as np
 
-from neurotopo.datasets.reading import reading
+from neurotopo.datasets.files.parsing import reading
 from neurotopo.datasets.roots import Root
 
 _MGH_HEADER = 284

@@ -5,7 +5,7 @@ import io
 import unicodedata
 from pathlib import Path
 
-from neurotopo.datasets.reading import reading
+from neurotopo.datasets.files.parsing import reading
 
 Row = tuple[int, list[str]]  # the row's number as an editor shows it, and its cells
 SEPARATORS = ",;\t|"

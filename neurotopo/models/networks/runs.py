@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import nn
 
-from neurotopo.models.sheets import Sheet
-from neurotopo.models.topographic import TopographicNetwork, resnet18_trunk
-from neurotopo.models.weights import load_state, read_weights
+from neurotopo.models.networks.topographic import TopographicNetwork, resnet18_trunk
+from neurotopo.models.networks.weights import load_state, read_weights
+from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.runtime.paths import PathLike, local_path
 
 SETTINGS = "settings.json"

@@ -8,9 +8,9 @@ import nibabel as nib
 import numpy as np
 import xarray as xr
 
-from neurotopo.datasets import surface_files, volume_files
-from neurotopo.datasets.array_files import ARRAY_SUFFIXES, read_array
-from neurotopo.datasets.regions import (
+from neurotopo.datasets.files import surfaces, volumes
+from neurotopo.datasets.files.arrays import ARRAY_SUFFIXES, read_array
+from neurotopo.datasets.files.regions import (
     Names,
     in_regions,
     name_codes,
@@ -138,7 +138,7 @@ def _kind(path: Path) -> str:
         return "array"
     if ".gii" in name:
         return "surface"
-    image = volume_files.load_image(path)
+    image = volumes.load_image(path)
     if isinstance(image, nib.Cifti2Image):
         return "cifti"
     is_surface = isinstance(image, nib.MGHImage) and min(image.shape[:3]) == 1
@@ -148,7 +148,7 @@ def _kind(path: Path) -> str:
 def _by_hemisphere(paths: list[Path], hemi: str | None) -> dict[str, Runs]:
     sides: dict[str, Runs] = {}
     for path in paths:
-        values, found = surface_files.read_surface(path)
+        values, found = surfaces.read_surface(path)
         if found and hemi and found != hemi:
             raise ValueError(f"{path.name} is of {found}, but hemi={hemi!r} was given.")
         if not (side := found or hemi):
@@ -171,14 +171,14 @@ def _on_surface(
     folder = None if isinstance(geometry, bool) else geometry
     if surface is not None and N_VERTICES.get(surface) != count:
         raise ValueError(f"surface={surface!r} does not fit {counts} vertices: see {N_VERTICES}.")
-    resolution = surface or surface_files.fsaverage_resolution(count, path)
+    resolution = surface or surfaces.fsaverage_resolution(count, path)
     if resolution in AMBIGUOUSLY_ORDERED and surface is None and folder is None:
         raise ValueError(
             f"{path.name} is on {resolution}, whose vertices FreeSurfer and nilearn number "
             f"differently. Give geometry= the folder with its lh.sphere and rh.sphere, or "
             f"surface={resolution!r} if they are the first {count:,} vertices of fsaverage."
         )
-    points = surface_files.surface_points(counts, resolution)
+    points = surfaces.surface_points(counts, resolution)
     if geometry is not False:
         points = with_geometry(points, folder=folder)
     runs = zip(*sides.values(), strict=True)
@@ -188,7 +188,7 @@ def _on_surface(
 def _surface_regions(
     sides: dict[str, Runs], atlases: list[Path], names: Names | None
 ) -> np.ndarray:
-    files = {surface_files.hemisphere_in_name(path): path for path in atlases}
+    files = {surfaces.hemisphere_in_name(path): path for path in atlases}
     if len(sides) == 1 and list(files) == [None]:
         files = dict.fromkeys(sides, atlases[0])
     if missing := [side for side in sides if side not in files]:
@@ -201,30 +201,30 @@ def _surface_regions(
 def _open_volumes(
     paths: list[Path], mask: PathLike | None, atlases: list[Path], names: Names | None
 ) -> tuple[Runs, xr.Dataset]:
-    images = [volume_files.load_image(path) for path in paths]
+    images = [volumes.load_image(path) for path in paths]
     grid, grid_name = images[0], paths[0].name
     for image, path in zip(images, paths, strict=True):
-        volume_files.require_same_grid(image, path.name, grid, grid_name)
+        volumes.require_same_grid(image, path.name, grid, grid_name)
     if len(atlases) > 1:
         raise ValueError(f"A volume takes one atlas, but got {len(atlases)}.")
     is_selected, regions = np.ones(grid.shape[:3], bool), None
     if atlases:
-        codes = volume_files.volume_on_grid(atlases[0], grid, grid_name)
+        codes = volumes.volume_on_grid(atlases[0], grid, grid_name)
         regions = name_codes(codes, names or names_beside(atlases[0]), atlases[0])
         is_selected = regions != ""
     if mask is not None:
-        is_selected = volume_files.volume_on_grid(_as_paths(mask)[0], grid, grid_name) > 0
+        is_selected = volumes.volume_on_grid(_as_paths(mask)[0], grid, grid_name) > 0
     if not is_selected.any():
         raise ValueError(f"{mask or atlases[0]} selects no voxel: none is above zero.")
-    points = volume_files.voxel_points(grid, is_selected)
+    points = volumes.voxel_points(grid, is_selected)
     if regions is not None:
         points.coords["roi"] = ("voxel", regions[is_selected])
     pairs = zip(images, paths, strict=True)
-    return [volume_files.read_voxels(image, path, is_selected) for image, path in pairs], points
+    return [volumes.read_voxels(image, path, is_selected) for image, path in pairs], points
 
 
 def _open_cifti(paths: list[Path]) -> tuple[Runs, xr.Dataset]:
-    opened = [volume_files.read_cifti(volume_files.load_image(path), path) for path in paths]
+    opened = [volumes.read_cifti(volumes.load_image(path), path) for path in paths]
     for (_, points), path in zip(opened, paths, strict=True):
         if not points.equals(opened[0][1]):
             raise ValueError(f"{path.name} and {paths[0].name} cover different grayordinates.")

@@ -7,8 +7,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from neurotopo.datasets.reading import reading
-from neurotopo.datasets.surface_files import read_surface
+from neurotopo.datasets.files.parsing import reading
+from neurotopo.datasets.files.surfaces import read_surface
 from neurotopo.schema.responses import examples
 
 Names = Mapping[int, str]

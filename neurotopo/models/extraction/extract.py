@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 from torch import nn
 
-from neurotopo.models.extractor import Extractor, Layers, Steps, TransformChoice
-from neurotopo.models.image_sources import image_source
-from neurotopo.models.named import load_network
+from neurotopo.models.extraction.extractor import Extractor, Layers, Steps, TransformChoice
+from neurotopo.models.extraction.image_sources import image_source
+from neurotopo.models.networks.named import load_network
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import require_memory

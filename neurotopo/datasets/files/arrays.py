@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import scipy.io
 
-from neurotopo.datasets.reading import reading
+from neurotopo.datasets.files.parsing import reading
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import examples
 

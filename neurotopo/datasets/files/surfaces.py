@@ -9,7 +9,7 @@ import nibabel as nib
 import numpy as np
 import xarray as xr
 
-from neurotopo.datasets.reading import reading
+from neurotopo.datasets.files.parsing import reading
 from neurotopo.fsaverage import N_VERTICES, vertex_labels
 from neurotopo.runtime.resources import require_memory
 

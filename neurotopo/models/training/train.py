@@ -15,16 +15,20 @@ import torch
 from filelock import FileLock, Timeout
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
-from neurotopo.models import runs
-from neurotopo.models.batches import TrainingImages
-from neurotopo.models.distributed import LoopbackDDP
-from neurotopo.models.objective import Objective
-from neurotopo.models.positions import optimize_sheets
-from neurotopo.models.recipes import Recipe, preset
-from neurotopo.models.sheet_files import read_sheets, write_sheets
-from neurotopo.models.sheets import Sheet, sheets_digest, shuffle_locally, with_neighborhoods
-from neurotopo.models.topographic import TopographicNetwork, resnet18_trunk, topographic_resnet18
-from neurotopo.models.weights import state_digest
+from neurotopo.models.networks import runs
+from neurotopo.models.networks.topographic import (
+    TopographicNetwork,
+    resnet18_trunk,
+    topographic_resnet18,
+)
+from neurotopo.models.networks.weights import state_digest
+from neurotopo.models.sheets.files import read_sheets, write_sheets
+from neurotopo.models.sheets.sheet import Sheet, sheets_digest, shuffle_locally, with_neighborhoods
+from neurotopo.models.training.batches import TrainingImages
+from neurotopo.models.training.distributed import LoopbackDDP
+from neurotopo.models.training.objective import Objective
+from neurotopo.models.training.positions import optimize_sheets
+from neurotopo.models.training.recipes import Recipe, preset
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.schema.responses import examples

@@ -10,15 +10,15 @@ import torch
 import torchvision
 from torch import nn
 
-from neurotopo.models.cornet import CORnetS
-from neurotopo.models.hooks import seeded
-from neurotopo.models.preprocessing import Preprocessing
-from neurotopo.models.released import load_released, released_checkpoint
-from neurotopo.models.runs import load_trained
-from neurotopo.models.sheet_files import read_sheets
-from neurotopo.models.task_networks import DetectorBody, StillSlowFast
-from neurotopo.models.topographic import TopographicNetwork, topographic_resnet18
-from neurotopo.models.weights import PRETRAINED, UNTRAINED, download, load_weights
+from neurotopo.models.networks.cornet import CORnetS
+from neurotopo.models.networks.hooks import seeded
+from neurotopo.models.networks.preprocessing import Preprocessing
+from neurotopo.models.networks.released import load_released, released_checkpoint
+from neurotopo.models.networks.runs import load_trained
+from neurotopo.models.networks.task_networks import DetectorBody, StillSlowFast
+from neurotopo.models.networks.topographic import TopographicNetwork, topographic_resnet18
+from neurotopo.models.networks.weights import PRETRAINED, UNTRAINED, download, load_weights
+from neurotopo.models.sheets.files import read_sheets
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import examples
 

@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 import xarray as xr
 
-from neurotopo.datasets.reading import reading
+from neurotopo.datasets.files.parsing import reading
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import require_memory
 

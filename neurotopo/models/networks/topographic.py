@@ -7,9 +7,9 @@ import torch
 import torchvision
 from torch import nn
 
-from neurotopo.models.hooks import blank_images, evaluating, find_layer, seeded, watching
-from neurotopo.models.losses import spatial_loss
-from neurotopo.models.sheets import Seed, Sheet, retinotopic_sheet, with_neighborhoods
+from neurotopo.models.networks.hooks import blank_images, evaluating, find_layer, seeded, watching
+from neurotopo.models.sheets.losses import spatial_loss
+from neurotopo.models.sheets.sheet import Seed, Sheet, retinotopic_sheet, with_neighborhoods
 
 # Each block's sheet side in mm and tile overlap, at the scale that the authors trained at.
 RESNET18_SHEETS = {

@@ -3,9 +3,13 @@
 from pathlib import Path
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.models.sheet_files import read_sheets
-from neurotopo.models.topographic import RESNET18_SHEETS, TopographicNetwork, resnet18_trunk
-from neurotopo.models.weights import load_state, read_weights
+from neurotopo.models.networks.topographic import (
+    RESNET18_SHEETS,
+    TopographicNetwork,
+    resnet18_trunk,
+)
+from neurotopo.models.networks.weights import load_state, read_weights
+from neurotopo.models.sheets.files import read_sheets
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import examples
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numba
 import numpy as np
 
-from neurotopo.models.sheets import MAX_NEIGHBORS, Seed, Sheet, Windows
+from neurotopo.models.sheets.sheet import MAX_NEIGHBORS, Seed, Sheet, Windows
 from neurotopo.runtime.progress import progress_bar
 
 N_ATTEMPTS = 50_000_000

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from neurotopo.datasets.tables import SEPARATORS, Row, possible_tables
+from neurotopo.datasets.files.cells import SEPARATORS, Row, possible_tables
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import examples
 

@@ -11,8 +11,8 @@ import scipy.io
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from neurotopo.datasets.array_files import read_array, variable_names
-from neurotopo.datasets.reading import reading
+from neurotopo.datasets.files.arrays import read_array, variable_names
+from neurotopo.datasets.files.parsing import reading
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.rdms import PAIR_DIMS, rdm_images, read_matrices

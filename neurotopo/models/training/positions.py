@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from neurotopo.models.extraction import extract
-from neurotopo.models.sheets import Sheet
-from neurotopo.models.swaps import N_ATTEMPTS, swap_optimize
-from neurotopo.models.topographic import TopographicNetwork
+from neurotopo.models.extraction.extract import extract
+from neurotopo.models.networks.topographic import TopographicNetwork
+from neurotopo.models.sheets.sheet import Sheet
+from neurotopo.models.sheets.swaps import N_ATTEMPTS, swap_optimize
 
 _COLORS = {"black/white": ((0, 0, 0), (255, 255, 255)), "red/cyan": ((255, 0, 0), (0, 255, 255))}
 

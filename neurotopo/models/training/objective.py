@@ -10,11 +10,11 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from neurotopo.models.batches import StepLoader, StepSampler, TrainingImages
-from neurotopo.models.hooks import blank_images, evaluating, seeded
-from neurotopo.models.losses import contrastive_loss
-from neurotopo.models.recipes import Recipe
-from neurotopo.models.topographic import TopographicNetwork
+from neurotopo.models.networks.hooks import blank_images, evaluating, seeded
+from neurotopo.models.networks.topographic import TopographicNetwork
+from neurotopo.models.sheets.losses import contrastive_loss
+from neurotopo.models.training.batches import StepLoader, StepSampler, TrainingImages
+from neurotopo.models.training.recipes import Recipe
 
 _EMBEDDING_SIZE = 128
 

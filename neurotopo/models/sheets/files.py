@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from neurotopo.models.sheets import Sheet, with_neighborhoods
-from neurotopo.models.topographic import RESNET18_SHEETS
+from neurotopo.models.networks.topographic import RESNET18_SHEETS
+from neurotopo.models.sheets.sheet import Sheet, with_neighborhoods
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import examples
 

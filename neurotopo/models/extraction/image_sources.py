@@ -13,7 +13,7 @@ import torch
 import xarray as xr
 from PIL import Image
 
-from neurotopo.models.image_files import find_images, from_pixels, read_image
+from neurotopo.datasets.files.pictures import find_images, from_pixels, read_image
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import map_ranges

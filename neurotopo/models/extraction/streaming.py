@@ -10,11 +10,18 @@ import zarr
 from PIL import Image
 from torch import nn
 
-from neurotopo.models.extractor import Extractor, Layers, Span, Steps, TransformChoice, description
-from neurotopo.models.image_sources import image_source, images_digest
-from neurotopo.models.named import load_network
-from neurotopo.models.sheets import sheets_digest
-from neurotopo.models.weights import state_digest
+from neurotopo.models.extraction.extractor import (
+    Extractor,
+    Layers,
+    Span,
+    Steps,
+    TransformChoice,
+    description,
+)
+from neurotopo.models.extraction.image_sources import image_source, images_digest
+from neurotopo.models.networks.named import load_network
+from neurotopo.models.networks.weights import state_digest
+from neurotopo.models.sheets.sheet import sheets_digest
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.store import BlockTarget, is_store, load, resumable_store

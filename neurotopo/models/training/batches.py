@@ -11,10 +11,10 @@ from PIL import Image, ImageFilter
 from torch.utils.data import DataLoader, Dataset, Sampler
 from torchvision import transforms
 
-from neurotopo.models.hooks import seeded
-from neurotopo.models.image_files import find_images, read_image
-from neurotopo.models.preprocessing import Preprocessing
-from neurotopo.models.recipes import Recipe
+from neurotopo.datasets.files.pictures import find_images, read_image
+from neurotopo.models.networks.hooks import seeded
+from neurotopo.models.networks.preprocessing import Preprocessing
+from neurotopo.models.training.recipes import Recipe
 
 Draw = tuple[int, int]  # an image's number, and the seed of its augmentation
 

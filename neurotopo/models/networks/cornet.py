@@ -4,8 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from neurotopo.models.hooks import seeded
-from neurotopo.models.weights import UNTRAINED, load_weights
+from neurotopo.models.networks.hooks import seeded
+from neurotopo.models.networks.weights import UNTRAINED, load_weights
 from neurotopo.runtime.paths import PathLike
 
 

@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from neurotopo.models.extractor import Extractor
+from neurotopo.models.extraction.extractor import Extractor
 from neurotopo.store import resumable_store
 
 _IMAGES_PER_CHUNK = 256

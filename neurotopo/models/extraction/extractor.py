@@ -17,13 +17,13 @@ from PIL import Image
 from torch import nn
 from torchvision.models import ResNet
 
-from neurotopo.models.cornet import CORnetS
-from neurotopo.models.hooks import evaluating, watching
-from neurotopo.models.image_sources import ImageSource
-from neurotopo.models.layer_maps import as_map, unit_places
-from neurotopo.models.named import Network, Transform
-from neurotopo.models.sheets import Sheet
-from neurotopo.models.topographic import TopographicNetwork
+from neurotopo.models.extraction.image_sources import ImageSource
+from neurotopo.models.extraction.layer_maps import as_map, unit_places
+from neurotopo.models.networks.cornet import CORnetS
+from neurotopo.models.networks.hooks import evaluating, watching
+from neurotopo.models.networks.named import Network, Transform
+from neurotopo.models.networks.topographic import TopographicNetwork
+from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.runtime.resources import n_threads
 from neurotopo.schema.responses import examples
 

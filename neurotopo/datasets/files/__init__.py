@@ -1,0 +1,1 @@
+"""Users' own files: responses, atlases, RDMs, label tables and pictures."""

@@ -1,0 +1,1 @@
+"""Recording a network's responses to images."""

@@ -1,0 +1,1 @@
+"""Simulated cortical sheets: their positions, files, loss and swap optimisation."""
