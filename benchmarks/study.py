@@ -19,7 +19,7 @@ import xarray as xr
 import yaml
 
 import neurotopo as nt
-from neurotopo.study.worker import ONE_THREAD
+from neurotopo.study.engine.worker import ONE_THREAD
 
 SUBJECTS = ("a", "b", "c", "d")
 

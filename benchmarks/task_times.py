@@ -14,8 +14,8 @@ from mapping import PROBLEMS, RADIUS, compile_kernels, labelled
 
 import neurotopo as nt
 from neurotopo.study import estimates
+from neurotopo.study.engine.worker import ONE_THREAD
 from neurotopo.study.jobs import make_extractor
-from neurotopo.study.worker import ONE_THREAD
 
 N_VOXELS, N_UNITS = 19_165, 25_088
 N_IMAGES = [10_000, 10_000, 6_234, 5_445, 10_000, 6_234, 10_000, 5_445]  # seen three times

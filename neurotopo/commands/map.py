@@ -48,7 +48,7 @@ def map_command(
     ] = False,
 ) -> None:
     """Map SOURCE one to one onto TARGET; write the mapping, its figures and a summary."""
-    from neurotopo.study.single_map import map_to_folder
+    from neurotopo.commands.map_folder import map_to_folder
 
     given: dict[str, Any] = {
         "source_radius": radius if source_radius is None else source_radius,

@@ -12,7 +12,7 @@ def view(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
 ) -> None:
     """Serve a report and its WebGL viewers on 127.0.0.1, until Ctrl-C."""
-    from neurotopo.study.server import make_server
+    from neurotopo.commands.server import make_server
 
     with make_server(folder, port) as server, contextlib.suppress(KeyboardInterrupt):
         typer.echo(f"Open http://127.0.0.1:{server.server_port}/ (Ctrl-C stops the server)")

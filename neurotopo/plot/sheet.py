@@ -7,7 +7,7 @@ from matplotlib.collections import EllipseCollection
 
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of
-from neurotopo.plot.coloring import color_points, is_mapping
+from neurotopo.plot.colouring import color_points, is_mapping
 from neurotopo.plot.style import axes_or_new, note_simulation
 from neurotopo.schema.mappings import layout_side
 from neurotopo.schema.responses import Side

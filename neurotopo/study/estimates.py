@@ -1,7 +1,7 @@
 """Tasks' peak memory, and their rough time on one core of the machine in docs/performance.md."""
 
 from neurotopo.mapping.problem import memory_needed
-from neurotopo.study.tasks import Cost
+from neurotopo.study.engine.tasks import Cost
 
 _PRODUCTS_PER_SECOND = 2.8e10  # multiply-adds in a single-precision matrix product
 _SOLVE_SECONDS_PER_PAIR = 1.6e-9

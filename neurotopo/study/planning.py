@@ -12,10 +12,11 @@ from neurotopo.analysis.nulls.replicates import NULLS
 from neurotopo.datasets.files.labels import read_labels
 from neurotopo.mapping.smooth import check_radius
 from neurotopo.schema.responses import MIN_IMAGES, examples
-from neurotopo.study import config, estimates
-from neurotopo.study.sources import Brain, Sources, Subject
-from neurotopo.study.study_file import blaming
-from neurotopo.study.tasks import Plan, Task
+from neurotopo.study import estimates
+from neurotopo.study import settings as config
+from neurotopo.study.engine.tasks import Plan, Task
+from neurotopo.study.file import blaming
+from neurotopo.study.responses import Brain, Sources, Subject
 
 
 def plan_study(study: config.Study) -> Plan:

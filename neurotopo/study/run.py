@@ -13,12 +13,12 @@ from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import n_threads
 from neurotopo.store import StoreError
 from neurotopo.store.read import check_complete
-from neurotopo.study.clusters import connected, queue_class
-from neurotopo.study.config import Study
+from neurotopo.study.engine.clusters import connected, queue_class
+from neurotopo.study.engine.scheduling import SKIPPED, Outcome, execute
+from neurotopo.study.engine.tasks import Task
+from neurotopo.study.file import read_study
 from neurotopo.study.planning import plan_study
-from neurotopo.study.scheduling import SKIPPED, Outcome, execute
-from neurotopo.study.study_file import read_study
-from neurotopo.study.tasks import Task
+from neurotopo.study.settings import Study
 
 
 @dataclass(frozen=True)

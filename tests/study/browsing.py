@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-from neurotopo.study.server import make_server
+from neurotopo.commands.server import make_server
 
 FLAGS = [
     "--use-angle=swiftshader",

@@ -12,8 +12,8 @@ from browsing import browsing
 from trees import write_nsd, write_vim1
 
 import neurotopo as nt
+from neurotopo.study.file import read_study
 from neurotopo.study.planning import plan_study
-from neurotopo.study.study_file import read_study
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HOSTILE = '=1+1"</td><script>alert(1)</script>$\\x$'
@@ -62,7 +62,9 @@ def test_finzi_runs(tmp_path, monkeypatch):
     analyses["brain_to_brain"]["null_replicates"] = 0
     analyses["model_to_brain"] = {"networks": kept, "null_replicates": 1}
     analyses["encoding"] = {"networks": ["objects", *kept], "n_components": 4}
-    monkeypatch.setattr("neurotopo.plot.viewer.export_viewer", lambda _, path, **__: path.mkdir())
+    monkeypatch.setattr(
+        "neurotopo.plot.cortex.viewer.export_viewer", lambda _, path, **__: path.mkdir()
+    )
     result = nt.run_study(written(study, tmp_path), tmp_path / "out", workers=2)
     assert not result.failures
 

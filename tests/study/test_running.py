@@ -15,10 +15,10 @@ from distributed import Client, LocalCluster
 from filelock import FileLock
 
 import neurotopo as nt
-from neurotopo.study.clusters import local_cluster
-from neurotopo.study.scheduling import execute
-from neurotopo.study.tasks import Cost, Task
-from neurotopo.study.worker import restored_environment
+from neurotopo.study.engine.clusters import local_cluster
+from neurotopo.study.engine.scheduling import execute
+from neurotopo.study.engine.tasks import Cost, Task
+from neurotopo.study.engine.worker import restored_environment
 
 STUDY = """
 data: {kind: stores, stores: {a: a.zarr, b: b.zarr}}

@@ -3,9 +3,9 @@ import yaml
 
 import neurotopo as nt
 from neurotopo.commands.demo import STUDY_FILE
+from neurotopo.study.file import read_study
 from neurotopo.study.planning import plan_study
 from neurotopo.study.run import dry_run
-from neurotopo.study.study_file import read_study
 
 DATA = "data: {kind: simulated, subjects: [1, 2], n_images: 30}\n"
 BRAINS = "analyses: {brain_to_brain: }\n"

@@ -9,8 +9,8 @@ from matplotlib.colors import rgb_to_hsv, to_rgb
 from PIL import Image
 
 import neurotopo as nt
+from neurotopo.commands.server import make_server
 from neurotopo.plot.style import STREAM_COLORS
-from neurotopo.study.server import make_server
 
 MARKUP = '</script><img src=x onerror="alert(1)">é'
 

@@ -8,16 +8,16 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from neurotopo.plot.bars import plot_correspondence, plot_encoding
-from neurotopo.plot.coloring import strong_correlation
-from neurotopo.plot.curves import plot_against_alpha, plot_smoothness
-from neurotopo.plot.flatmap import plot_flatmap
-from neurotopo.plot.shares import plot_shares
+from neurotopo.plot.colouring import strong_correlation
+from neurotopo.plot.cortex.flatmap import plot_flatmap
+from neurotopo.plot.group.bars import plot_correspondence, plot_encoding
+from neurotopo.plot.group.curves import plot_against_alpha, plot_smoothness
+from neurotopo.plot.group.shares import plot_shares
 from neurotopo.plot.sheet import plot_sheet
 from neurotopo.plot.similarity import plot_category_contrast, plot_category_histograms, plot_rdm
 from neurotopo.plot.style import as_text, region_colors
+from neurotopo.study.report.results import CONDITION, Results, as_array, per_subject, where
 from neurotopo.study.report.statistics import held_out_metric
-from neurotopo.study.report.tables import CONDITION, Results, as_array, per_subject, where
 
 ALGORITHMS = {"assign": "Algorithm 1", "assign_smooth": "Algorithm 2"}
 METRICS = {

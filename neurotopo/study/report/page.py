@@ -16,8 +16,8 @@ import yaml
 
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.store import is_store
-from neurotopo.study.config import Study
-from neurotopo.study.tasks import VERSION, Plan
+from neurotopo.study.engine.tasks import VERSION, Plan
+from neurotopo.study.settings import Study
 
 Failures = list[tuple[str, str]]
 _PACKAGES = ("neurotopo", "numpy", "scipy", "xarray", "dask", "zarr", "numba", "torch", "pycortex")
@@ -56,7 +56,7 @@ def _settings(study: Study) -> str:
 
 class _Writer:
     def __init__(self, study: Study, plan: Plan, out: Path) -> None:
-        from neurotopo.study.report.tables import Results
+        from neurotopo.study.report.results import Results
 
         self.study, self.out, self.results = study, out, Results(plan, out)
         self.files: list[str] = []
@@ -66,9 +66,9 @@ class _Writer:
 
     def write(self, failures: Failures, progress: bool) -> None:
         from neurotopo.study.report.published import published_beside_measured
+        from neurotopo.study.report.results import build_tables, write_csv
         from neurotopo.study.report.sections import sections
         from neurotopo.study.report.statistics import group_statistics
-        from neurotopo.study.report.tables import build_tables, write_csv
 
         tables = build_tables(self.results)
         for name, build in (
@@ -156,7 +156,7 @@ class _Writer:
         return name, round(100 * figure.get_figwidth())
 
     def _viewer(self, title: str, tags: dict[str, Any]) -> str | None:
-        from neurotopo.plot.viewer import export_viewer
+        from neurotopo.plot.cortex.viewer import export_viewer
 
         self.bar.update()
         mapping, measures = (self.results.first(kind, **tags) for kind in ("mapping", "measures"))

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from neurotopo.schema.responses import STREAMS
-from neurotopo.study.config import Study
+from neurotopo.study.report.results import per_subject, where
 from neurotopo.study.report.statistics import hypothesised
-from neurotopo.study.report.tables import per_subject, where
+from neurotopo.study.settings import Study
 
 FINZI, GOPNARAYAN = "Finzi et al. 2022 (NSD)", "Gopnarayan et al. 2022 (vim-1)"
 Row = tuple[str, str, str, str, str]  # paper, quantity, region, published, measured

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from neurotopo.study.config import Study
 from neurotopo.study.report import figures
-from neurotopo.study.report.tables import CLUSTERED_IF, Results, where
+from neurotopo.study.report.results import CLUSTERED_IF, Results, where
+from neurotopo.study.settings import Study
 
 
 @dataclass

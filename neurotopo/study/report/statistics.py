@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.analysis.group.statistics import repeated_anova, t_test, tukey_test, wilcoxon_test
-from neurotopo.study.config import Study
-from neurotopo.study.report.tables import per_subject, where
+from neurotopo.study.report.results import per_subject, where
+from neurotopo.study.settings import Study
 
 _Test = tuple[str, str, str, Callable[[], xr.Dataset]]  # section, question, condition, test
 _STATISTICS = ("t", "w", "F", "q")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.score import correspondence, regions_of, score
 from neurotopo.mapping.smooth import assign_smooth
-from neurotopo.plot.flatmap import plot_flatmap
+from neurotopo.plot.cortex.flatmap import plot_flatmap
 from neurotopo.plot.sheet import plot_sheet
 from neurotopo.runtime.extras import require_extra
 from neurotopo.runtime.paths import PathLike, local_path

@@ -13,7 +13,7 @@ from neurotopo.analysis.competition import network_shares
 from neurotopo.analysis.nulls.mappings import compare_to_null
 from neurotopo.schema.responses import region_names, region_order
 from neurotopo.store import is_store, load
-from neurotopo.study.tasks import Plan
+from neurotopo.study.engine.tasks import Plan
 
 CONDITION = ["analysis", "algorithm", "network"]
 CLUSTERED_IF = {"entropy": "less", "ripley_k": "greater", "n_clusters": "two-sided"}

@@ -14,7 +14,7 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from neurotopo.runtime.resources import available_memory
-from neurotopo.study.tasks import VERSION
+from neurotopo.study.engine.tasks import VERSION
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 

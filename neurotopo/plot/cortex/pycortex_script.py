@@ -1,4 +1,4 @@
-"""The script that `cortex_subject.run_pycortex` runs: the only code that imports pycortex."""
+"""The script that `subject.run_pycortex` runs: the only code that imports pycortex."""
 
 import json
 import sys

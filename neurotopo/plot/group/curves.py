@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from neurotopo.plot.groups import finish, mean_and_se, of_region, split_series, with_subjects
+from neurotopo.plot.group.series import finish, mean_and_se, of_region, split_series, with_subjects
 from neurotopo.plot.style import axes_or_new, note_simulation, region_colors
 
 _METRIC_LABELS = {

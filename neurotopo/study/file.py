@@ -8,7 +8,7 @@ import pydantic
 import yaml
 
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.study.config import Study
+from neurotopo.study.settings import Study
 
 
 class _Loader(yaml.SafeLoader):

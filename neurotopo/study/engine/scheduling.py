@@ -18,8 +18,8 @@ from pathlib import Path
 from distributed import Client, Future
 
 from neurotopo.store import is_store
-from neurotopo.study.tasks import VERSION, Task
-from neurotopo.study.worker import describe_host, run_task
+from neurotopo.study.engine.tasks import VERSION, Task
+from neurotopo.study.engine.worker import describe_host, run_task
 
 SKIPPED = "skipped, as it needs:"
 _MAX_ATTEMPTS = 4

@@ -15,7 +15,8 @@ from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.resources import n_threads
 from neurotopo.schema.responses import examples, is_simulated, points_of, region_names, region_order
 from neurotopo.study import estimates
-from neurotopo.study.config import Network, Study
+from neurotopo.study.engine.tasks import Plan, Task
+from neurotopo.study.file import blaming
 from neurotopo.study.inputs import (
     Settings,
     fingerprint,
@@ -24,8 +25,7 @@ from neurotopo.study.inputs import (
     open_brain,
     open_pictures,
 )
-from neurotopo.study.study_file import blaming
-from neurotopo.study.tasks import Plan, Task
+from neurotopo.study.settings import Network, Study
 
 Subject = int | str
 

@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from scipy import stats
 
-from neurotopo.plot.groups import finish, mean_and_se, of_region, split_series, with_subjects
+from neurotopo.plot.group.series import finish, mean_and_se, of_region, split_series, with_subjects
 from neurotopo.plot.style import as_text, axes_or_new, note_simulation, region_colors
 from neurotopo.schema.options import require_choice
 from neurotopo.schema.responses import examples, mark_simulated, region_names, region_order

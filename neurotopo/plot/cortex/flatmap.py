@@ -10,8 +10,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from neurotopo.fsaverage import HEMISPHERES, Template
-from neurotopo.plot.coloring import color_points
-from neurotopo.plot.cortex_subject import (
+from neurotopo.plot.colouring import color_points
+from neurotopo.plot.cortex.subject import (
     curvature,
     drawing_template,
     mesh_digest,

@@ -103,14 +103,14 @@ def pycortex_workspace(
 
 
 def run_pycortex(workspace: Path, job: str, **arguments: Any) -> None:
-    """Run a function of cortex_jobs.py."""
+    """Run a function of pycortex_script.py."""
     private = dict.fromkeys(("XDG_CONFIG_HOME", "HOME", "LOCALAPPDATA"), str(workspace))
     # The moved home would hide a user's own packages, and have matplotlib list its fonts anew.
     kept = {
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         "MPLCONFIGDIR": mpl.get_cachedir(),
     }
-    script = Path(__file__).with_name("cortex_jobs.py")
+    script = Path(__file__).with_name("pycortex_script.py")
     finished = subprocess.run(
         [sys.executable, "-P", script, job, SUBJECT],
         input=json.dumps(arguments),

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from neurotopo.plot.groups import mean_and_se, split_series
+from neurotopo.plot.group.series import mean_and_se, split_series
 from neurotopo.plot.style import as_text, axes_or_new, note_simulation
 
 

@@ -14,14 +14,14 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.fsaverage import HEMISPHERES, Template
-from neurotopo.plot.coloring import Coloring, color_points, is_mapping
-from neurotopo.plot.cortex_subject import (
+from neurotopo.plot.colouring import Coloring, color_points, is_mapping
+from neurotopo.plot.cortex.flatmap import surface_side
+from neurotopo.plot.cortex.subject import (
     drawing_template,
     point_at_vertices,
     pycortex_workspace,
     run_pycortex,
 )
-from neurotopo.plot.flatmap import surface_side
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.responses import Side, is_simulated, other_side, region_names
 
@@ -110,7 +110,7 @@ def _finished(page: str, description: dict[str, Any]) -> str:
     page, n_calls = re.subn(r"(?m)^(\s*(?:var \w+ = )?)Leap\.loop\(", r"\1(function () {})(", page)
     if n_calls != 1:
         raise RuntimeError("This pycortex's page is not as expected. Install pycortex 1.4.")
-    panel = resources.files("neurotopo.plot").joinpath("viewer_panel.html").read_text("utf-8")
+    panel = resources.files(__package__).joinpath("viewer_panel.html").read_text("utf-8")
     as_script = json.dumps(description).replace("<", "\\u003c")
     # pycortex declares no encoding, and its scripts do not parse in a browser's default one.
     page = page.replace("<!DOCTYPE html>", "", 1)

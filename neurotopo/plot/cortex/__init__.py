@@ -1,0 +1,1 @@
+"""Flat maps and the WebGL viewer, through pycortex."""

@@ -1,0 +1,1 @@
+"""Tasks, their keys, and running them on dask."""
