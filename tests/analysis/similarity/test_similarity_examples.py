@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from trees import write_vim1
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.fixture(autouse=True)
