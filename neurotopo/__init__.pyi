@@ -1,4 +1,5 @@
 from . import models as models
+from .analysis.agreement import correspondence as correspondence
 from .analysis.agreement import correspondence_chance as correspondence_chance
 from .analysis.agreement import score_by_roi as score_by_roi
 from .analysis.competition import compete as compete
@@ -40,7 +41,6 @@ from .fsaverage import fsaverage_geometry as fsaverage_geometry
 from .fsaverage import with_geometry as with_geometry
 from .mapping.assign import assign as assign
 from .mapping.correlation import correlate as correlate
-from .mapping.score import correspondence as correspondence
 from .mapping.score import score as score
 from .mapping.smooth import assign_smooth as assign_smooth
 from .mapping.solver.linear_assignment import linear_sum_assignment as linear_sum_assignment
@@ -58,6 +58,6 @@ from .plot.similarity import plot_category_histograms as plot_category_histogram
 from .plot.similarity import plot_rdm as plot_rdm
 from .schema.ceilings import noise_ceiling as noise_ceiling
 from .schema.responses import shared_images as shared_images
-from .store import load as load
-from .store import save as save
+from .store.read import load as load
+from .store.write import save as save
 from .study.run import run_study as run_study

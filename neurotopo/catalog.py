@@ -8,7 +8,7 @@ import pydantic
 import yaml
 
 from neurotopo.runtime.paths import local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 
 class Entry(pydantic.BaseModel, extra="forbid", frozen=True):

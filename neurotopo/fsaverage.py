@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 
 from neurotopo.geometry import SPHERE_AXES
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import Labelled, examples
+from neurotopo.schema.options import examples, require_choice
+from neurotopo.schema.responses import Labelled
 
 N_VERTICES = {
     "fsaverage3": 642,
@@ -101,8 +102,7 @@ def vertex_labels(surface: str, hemi: str | None = None) -> xr.Dataset:
 
 
 def hemispheres(hemi: str | None) -> tuple[str, ...]:
-    if hemi is not None and hemi not in HEMISPHERES:
-        raise ValueError(f"hemi must be 'lh', 'rh' or None for both, but got {hemi!r}.")
+    require_choice("hemi", hemi, (*HEMISPHERES, None))
     return HEMISPHERES if hemi is None else (hemi,)
 
 
@@ -161,8 +161,7 @@ def _positions(template: Template, surface: str, hemi: str) -> np.ndarray:
 
 
 def _count(surface: str) -> int:
-    if surface not in N_VERTICES:
-        raise ValueError(f"surface must be one of {examples(N_VERTICES)}, but got {surface!r}.")
+    require_choice("surface", surface, N_VERTICES)
     return N_VERTICES[surface]
 
 

@@ -1,20 +1,54 @@
-"""Agreement by region: the chance level of correspondence, and held-out correlation."""
+"""Agreement by region: correspondence, its chance level, and held-out correlation."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping.score import correspondence, regions_of
-from neurotopo.schema.mappings import brain_side, took_part
-from neurotopo.schema.options import require_choice
-from neurotopo.schema.responses import (
+from neurotopo.schema.labels import find_labels, region_order
+from neurotopo.schema.mappings import (
     SIDES,
     Side,
+    brain_side,
     check_mapping,
-    mark_simulated,
     pair_indices,
-    region_order,
+    regions_of,
+    took_part,
 )
+from neurotopo.schema.options import examples, require_choice
+from neurotopo.schema.responses import mark_simulated
+
+
+def correspondence(mapping: xr.Dataset) -> xr.DataArray:
+    """For each target region, the fraction of its matched points whose partner is in that region.
+
+    The coordinate `n_matched` is the denominator, and `n_total` the size of the region. A region
+    with no matched point has NaN.
+
+    Examples
+    --------
+    >>> study = nt.simulate(n_subjects=2, n_images=100)
+    >>> nt.correspondence(nt.assign(study.sel(subject=1), study.sel(subject=2))).roi.values
+    array(['ventral', 'lateral', 'parietal'], dtype='<U8')
+    """
+    check_mapping(mapping)
+    source_roi, target_roi = (regions_of(mapping, side) for side in SIDES)
+    names = region_order(target_roi)
+    if not set(names) & set(source_roi.tolist()):
+        raise ValueError(
+            f"The two sides have no region name in common: the source has "
+            f"{examples(region_order(source_roi))} and the target {examples(names)}."
+        )
+    own = target_roi[pair_indices(mapping, "target")]
+    agrees = own == source_roi[pair_indices(mapping, "source")]
+    n_matched = np.array([np.count_nonzero(own == name) for name in names])
+    n_agreeing = np.array([np.count_nonzero(agrees[own == name]) for name in names])
+    coords = {
+        "roi": names,
+        "n_matched": ("roi", n_matched),
+        "n_total": ("roi", [np.count_nonzero(target_roi == name) for name in names]),
+    }
+    fraction = n_agreeing / np.where(n_matched > 0, n_matched, np.nan)
+    return mark_simulated(xr.DataArray(fraction, coords, "roi", name="correspondence"), mapping)
 
 
 def correspondence_chance(mapping: xr.Dataset) -> xr.DataArray:
@@ -87,10 +121,11 @@ def _positions_in(mapping: xr.Dataset, scores: xr.Dataset) -> np.ndarray:
         pd.MultiIndex.from_arrays([data[f"pair_{side}"].values for side in SIDES])
         for data in (mapping, scores)
     )
-    positions = own.get_indexer(given)
-    if (positions < 0).any():
-        raise ValueError(
-            f"{np.count_nonzero(positions < 0):,} of the {len(given):,} scored pairs are not in "
-            "this mapping. Give the mapping that nt.score was given."
-        )
-    return positions
+    return find_labels(
+        given,
+        own,
+        lambda absent: (
+            f"{len(absent):,} of the {len(given):,} scored pairs are not in this mapping. Give "
+            "the mapping that nt.score was given."
+        ),
+    )

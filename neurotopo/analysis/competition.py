@@ -8,24 +8,19 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.mapping.assign import assign
-from neurotopo.mapping.correlation import image_order
-from neurotopo.mapping.score import regions_of
 from neurotopo.runtime.progress import dask_progress
 from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.mappings import took_part
-from neurotopo.schema.options import require_count
-from neurotopo.schema.responses import (
+from neurotopo.schema.labels import region_names, region_order
+from neurotopo.schema.mappings import (
     SIDES,
     check_mapping,
-    examples,
-    mark_simulated,
     other_side,
     pair_indices,
-    region_names,
-    region_order,
-    same_images,
-    single_subject,
+    regions_of,
+    took_part,
 )
+from neurotopo.schema.options import examples, require_count
+from neurotopo.schema.responses import image_order, mark_simulated, same_images, single_subject
 from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 _UNIT_COORDS = ("layer", "channel", "row", "col")

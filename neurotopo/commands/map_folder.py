@@ -8,14 +8,16 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from neurotopo.analysis.agreement import correspondence
 from neurotopo.mapping.assign import assign
-from neurotopo.mapping.score import correspondence, regions_of, score
+from neurotopo.mapping.score import score
 from neurotopo.mapping.smooth import assign_smooth
 from neurotopo.plot.cortex.flatmap import plot_flatmap
 from neurotopo.plot.sheet import plot_sheet
 from neurotopo.runtime.extras import require_extra
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import SIDES, is_simulated, same_images, single_subject
+from neurotopo.schema.mappings import SIDES, regions_of
+from neurotopo.schema.responses import is_simulated, same_images, single_subject
 from neurotopo.store import is_store, save
 from neurotopo.study.holdout import held_out_images
 

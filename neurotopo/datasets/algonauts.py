@@ -20,7 +20,7 @@ from neurotopo.datasets.roots import local_root
 from neurotopo.datasets.subjects import Subjects, open_subjects
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import require_choice
 
 SPLITS = {"train": "training", "test": "test"}
 N_SUBJECTS = 8
@@ -42,14 +42,12 @@ def open_algonauts(
     were released later, may lie under `test_root`, and carry their `noise_ceiling`. The root
     defaults to `ALGONAUTS_ROOT`, or the catalog's. Other options are as for `open_nsd`.
     """
-    if split not in SPLITS:
-        raise ValueError(f"split must be one of {examples(SPLITS)}, but got {split!r}.")
+    require_choice("split", split, SPLITS)
     roots = [local_root("algonauts", root), *([local_path(test_root)] if test_root else [])]
     layout, nsd_atlases = catalog_entry("algonauts").layout, catalog_entry("nsd").layout["atlases"]
     known = {name: nsd_atlases[name] for name in layout["atlases"]}
     chosen, wanted, is_restricted = choose_atlas(atlas, roi, known)
-    if chosen not in known:
-        raise ValueError(f"atlas must be one of {examples(known, 10)}, but got {chosen!r}.")
+    require_choice("atlas", chosen, known)
     names = known[str(chosen)]
 
     def open_hemisphere(number: int, side: str, images: np.ndarray) -> xr.DataArray:

@@ -7,7 +7,8 @@ import xarray as xr
 
 from neurotopo.fsaverage import fsaverage_geometry, hemispheres, template_for
 from neurotopo.geometry import SPHERE_AXES, SPHERE_RADIUS
-from neurotopo.schema.responses import STREAMS
+from neurotopo.schema.labels import STREAMS
+from neurotopo.schema.options import require_choice, require_count
 
 # Places on the right white surface, in mm: the three streams' centres, then early visual cortex.
 _CENTRES = np.array([[35, -50, -18], [48, -68, 8], [25, -62, 48], [8, -85, 3]], float)
@@ -53,12 +54,10 @@ def simulate(
     >>> nt.simulate("model", n_images=10, topographic=False).shape
     (2500, 10)
     """
-    if kind not in ("brain", "model"):
-        raise ValueError(f"kind must be 'brain' or 'model', but got {kind!r}.")
+    require_choice("kind", kind, ("brain", "model"))
     counts = dict(n_subjects=n_subjects, n_images=n_images, n_repeats=n_repeats, n_units=n_units)
     for name, count in counts.items():
-        if count < 1:
-            raise ValueError(f"{name} must be at least 1, but got {count}.")
+        require_count(name, count)
     if not 0 <= ncsnr < np.inf:
         raise ValueError(f"ncsnr must be 0 or more, but got {ncsnr}.")
 

@@ -20,7 +20,7 @@ from neurotopo.datasets.nsd.selection import digest
 from neurotopo.datasets.roots import Root, any_root, local_root
 from neurotopo.datasets.vim1 import vim1_pixels
 from neurotopo.runtime.paths import PathLike
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 DATASETS = ("nsd", "algonauts", "vim1")
 _IMAGES_PER_CHUNK = 32

@@ -8,7 +8,8 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from neurotopo.schema.responses import examples, point_dim, shown_by
+from neurotopo.schema.options import examples
+from neurotopo.schema.responses import point_dim, shown_by
 
 
 def trial_labels(stimulus: np.ndarray) -> np.ndarray:

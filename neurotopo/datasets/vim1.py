@@ -11,7 +11,7 @@ from neurotopo.datasets.files.arrays import read_array
 from neurotopo.datasets.files.regions import in_regions, name_codes
 from neurotopo.datasets.roots import local_root
 from neurotopo.runtime.paths import PathLike
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples, require_choice
 
 SPLITS = ("train", "validation")
 
@@ -36,8 +36,7 @@ def open_vim1(
     subjects = (1,) if path.suffix == ".npz" else (1, 2)
     if subject not in subjects:
         raise ValueError(f"{path.name} holds subject {examples(subjects)}, but got {subject!r}.")
-    if split not in (*SPLITS, "all"):
-        raise ValueError(f"split must be 'all' or one of {examples(SPLITS)}, but got {split!r}.")
+    require_choice("split", split, (*SPLITS, "all"))
     if path.suffix == ".npz":
         parts = [read_array(path, key).T for key in ("responses", "responses_test")]
         codes, names = (

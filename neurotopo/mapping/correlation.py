@@ -1,13 +1,19 @@
 """Lazy correlations between two sets of responses."""
 
-from collections.abc import Hashable
-
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.responses import Side, mark_simulated, points_of, same_images, single_subject
+from neurotopo.schema.mappings import prefixed
+from neurotopo.schema.options import require_count
+from neurotopo.schema.responses import (
+    image_order,
+    mark_simulated,
+    points_of,
+    same_images,
+    single_subject,
+)
 from neurotopo.schema.standardize import correlation_block, standardize
 
 _VALUES_PER_BLOCK = 2**24
@@ -27,8 +33,7 @@ def correlate(
     >>> nt.correlate(study.sel(subject=1), study.sel(subject=2)).dims
     ('target', 'source')
     """
-    if block_size < 1:
-        raise ValueError(f"block_size must be at least 1, but got {block_size}.")
+    require_count("block_size", block_size)
     source, target = single_subject(source, "source"), single_subject(target, "target")
     images = same_images(source=source, target=target)
     n_rows = min(block_size, 1 + _VALUES_PER_BLOCK // len(images))
@@ -47,22 +52,6 @@ def correlate(
         blocks, coords, ("target", "source"), name="r", attrs={"n_images": len(images)}
     )
     return mark_simulated(result, source, target)
-
-
-def image_order(responses: xr.DataArray, images: pd.Index) -> np.ndarray:
-    """Summing in the order of the labels makes even the rounding independent of the input's."""
-    return pd.Index(responses["image"].values).get_indexer(images)
-
-
-def prefixed(points: xr.Dataset, side: Side) -> dict[Hashable, xr.Variable]:
-    """Points' coordinates, moved to the dimension `source` or `target`."""
-    return {
-        side if name in points.dims else f"{side}_{name}": xr.Variable(
-            (side,) * coord.ndim, coord.values
-        )
-        for name, coord in points.coords.items()
-        if name != "simulated"
-    }
 
 
 def _standardized(responses: xr.DataArray, images: pd.Index, n_rows: int) -> da.Array:

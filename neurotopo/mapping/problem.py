@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping.correlation import image_order, prefixed
 from neurotopo.mapping.costs.held import as_costs
 from neurotopo.mapping.prior import bitsets
 from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.mapping.solver.solve import solve
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.responses import SIDES, Side, mark_simulated, points_of
+from neurotopo.schema.mappings import SIDES, Side, prefixed
+from neurotopo.schema.responses import image_order, mark_simulated, points_of
 from neurotopo.schema.standardize import USABLE, reasons_unusable, standardize_rows
 
 PENALTY = 1000.0

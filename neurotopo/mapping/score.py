@@ -1,22 +1,17 @@
-"""How good a mapping is: held-out correlation, and agreement of regions."""
+"""How good a mapping is on images that it was not fitted on."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping.correlation import image_order
 from neurotopo.runtime.progress import dask_progress
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
+from neurotopo.schema.labels import find_labels, labels_of
+from neurotopo.schema.mappings import SIDES, Side, check_mapping
+from neurotopo.schema.options import examples
 from neurotopo.schema.responses import (
-    SIDES,
-    Side,
-    check_mapping,
-    examples,
-    labels_of,
+    image_order,
     mark_simulated,
-    pair_indices,
-    region_names,
-    region_order,
     same_images,
     shown_by,
     single_subject,
@@ -85,49 +80,6 @@ def score(
     return mark_simulated(scores, mapping, source, target)
 
 
-def correspondence(mapping: xr.Dataset) -> xr.DataArray:
-    """For each target region, the fraction of its matched points whose partner is in that region.
-
-    The coordinate `n_matched` is the denominator, and `n_total` the size of the region. A region
-    with no matched point has NaN.
-
-    Examples
-    --------
-    >>> study = nt.simulate(n_subjects=2, n_images=100)
-    >>> nt.correspondence(nt.assign(study.sel(subject=1), study.sel(subject=2))).roi.values
-    array(['ventral', 'lateral', 'parietal'], dtype='<U8')
-    """
-    check_mapping(mapping)
-    source_roi, target_roi = (regions_of(mapping, side) for side in SIDES)
-    names = region_order(target_roi)
-    if not set(names) & set(source_roi.tolist()):
-        raise ValueError(
-            f"The two sides have no region name in common: the source has "
-            f"{examples(region_order(source_roi))} and the target {examples(names)}."
-        )
-    own = target_roi[pair_indices(mapping, "target")]
-    agrees = own == source_roi[pair_indices(mapping, "source")]
-    n_matched = np.array([np.count_nonzero(own == name) for name in names])
-    n_agreeing = np.array([np.count_nonzero(agrees[own == name]) for name in names])
-    coords = {
-        "roi": names,
-        "n_matched": ("roi", n_matched),
-        "n_total": ("roi", [np.count_nonzero(target_roi == name) for name in names]),
-    }
-    fraction = n_agreeing / np.where(n_matched > 0, n_matched, np.nan)
-    return mark_simulated(xr.DataArray(fraction, coords, "roi", name="correspondence"), mapping)
-
-
-def regions_of(mapping: xr.Dataset, side: Side) -> np.ndarray:
-    """The region of every point of one side, `""` where it has none."""
-    if f"{side}_roi" not in mapping.variables:
-        raise ValueError(
-            f"The mapping's {side} has no regions. Give it the coordinate 'roi' before mapping, "
-            f"or use mapping.assign_coords({side}_roi=('{side}', names))."
-        )
-    return region_names(np.broadcast_to(mapping[f"{side}_roi"].values, mapping.sizes[side]))
-
-
 def _paired_rows(mapping: xr.Dataset, responses: xr.DataArray, side: Side) -> np.ndarray:
     """Labels alone cannot tell one subject from another, or from a network, so check those too."""
     dim = str(responses.dims[0])
@@ -143,14 +95,14 @@ def _paired_rows(mapping: xr.Dataset, responses: xr.DataArray, side: Side) -> np
                 f"The mapping's {side} was of {name} {fitted!r}, but this one is of {name} "
                 f"{given!r}. Give source and target in the order in which they were mapped."
             )
-    wanted = pd.Index(mapping[f"pair_{side}"].values)
-    rows = labels_of(responses, dim, side).get_indexer(wanted)
-    if (rows < 0).any():
-        raise ValueError(
-            f"The {side} lacks {np.count_nonzero(rows < 0):,} of the {dim}s that the mapping pairs "
-            f"({examples(wanted[rows < 0])}). Give source and target as they were mapped."
-        )
-    return rows
+    return find_labels(
+        mapping[f"pair_{side}"].values,
+        labels_of(responses, dim, side),
+        lambda absent: (
+            f"The {side} lacks {len(absent):,} of the {dim}s that the mapping pairs "
+            f"({examples(absent)}). Give source and target as they were mapped."
+        ),
+    )
 
 
 def _require_held_out(mapping: xr.Dataset, responses: xr.DataArray) -> None:

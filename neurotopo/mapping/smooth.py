@@ -1,7 +1,7 @@
 """Algorithm 2 of Finzi et al. (2022): the mapping under a smoothness prior."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,9 @@ from neurotopo.mapping.prior.history import Checkpoint, History
 from neurotopo.mapping.problem import build_problem, require_memory_to_map
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.schema.responses import Side, same_images, single_subject
+from neurotopo.schema.mappings import Side
+from neurotopo.schema.options import require_count
+from neurotopo.schema.responses import same_images, single_subject
 
 BRAIN_RADIUS = 5.0
 SHEET_RADIUS_PER_DIAMETER = 5 / 237
@@ -130,8 +132,7 @@ def check_radius(points: xr.DataArray | xr.Dataset, radius: float | None, name: 
 def _check_options(cutoff: float, max_iter: int, plateau: float | None) -> None:
     if not (isinstance(cutoff, Real) and cutoff > 0):
         raise ValueError(f"cutoff must be a positive number, but got {cutoff!r}.")
-    if not (isinstance(max_iter, Integral) and max_iter >= 0):
-        raise ValueError(f"max_iter must be a whole number, 0 or more, but got {max_iter!r}.")
+    require_count("max_iter", max_iter, minimum=0)
     if not (plateau is None or (isinstance(plateau, Real) and 0 <= plateau < 1)):
         raise ValueError(f"plateau must be a fraction below 1, or None, but got {plateau!r}.")
 

@@ -1,11 +1,9 @@
 """The colour of each point of a map, and the legend that explains it."""
 
 from dataclasses import dataclass
-from typing import TypeGuard
 
 import matplotlib as mpl
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -13,17 +11,10 @@ from matplotlib.patches import Patch
 
 from neurotopo.fsaverage import with_geometry
 from neurotopo.plot.style import as_text, region_colors
-from neurotopo.schema.responses import (
-    POINT_DIMS,
-    Side,
-    examples,
-    other_side,
-    pair_indices,
-    points_of,
-    region_names,
-    region_order,
-    side_of,
-)
+from neurotopo.schema.labels import region_names, region_order
+from neurotopo.schema.mappings import Side, is_mapping, on_side, other_side, pair_indices, side_of
+from neurotopo.schema.options import require_choice
+from neurotopo.schema.responses import POINT_DIMS, points_of
 
 _FAINTEST = 0.2
 _OPAQUE_PERCENTILE = 90
@@ -79,11 +70,12 @@ def color_points(
     strength = None
     if is_mapping(data):
         points = side_of(data, side)
+        color = default_colors(data, side)[0] if color is None else color
         values, title = _mapping_values(data, side, color)
         if isinstance(opacity, xr.DataArray):
-            strength = _on_side(data, side, opacity)
+            strength = on_side(data, side, opacity)
         elif opacity and not isinstance(color, xr.DataArray) and color != "r":
-            strength = _on_side(data, side, data["r"])
+            strength = on_side(data, side, data["r"])
     else:
         array = _array_to_show(data, color)
         points, values, title = points_of(array), array.values, str(array.name or "")
@@ -96,7 +88,7 @@ def color_points(
         rgba = mpl.colors.to_rgba_array([key.get(name, "none") for name in distinct])[index]
     else:
         numbers = np.ma.masked_invalid(values.astype(float))
-        is_gradient = title.endswith("y (mm)")
+        is_gradient = isinstance(color, str) and color == "y"
         key = ScalarMappable(
             mpl.colors.Normalize(vmin, vmax), cmap or ("turbo" if is_gradient else "viridis")
         )
@@ -115,50 +107,35 @@ def color_points(
     return Coloring(points, rgba, title, key, opaque_at, as_text(name))
 
 
+def default_colors(mapping: xr.Dataset, side: Side) -> list[str]:
+    """What there is to show of the partners, the most telling first."""
+    partners = side_of(mapping, other_side(side)).coords
+    has_regions = "roi" in partners and bool(region_names(np.ravel(partners["roi"])).any())
+    return ["roi"] * has_regions + ["y"] * bool({"y", "surface"} & set(partners)) + ["r"]
+
+
 def strong_correlation(r: np.ndarray) -> float:
     return max(float(np.nanpercentile(r, _OPAQUE_PERCENTILE)), 0.01)
 
 
-def is_mapping(data: xr.Dataset | xr.DataArray) -> TypeGuard[xr.Dataset]:
-    return isinstance(data, xr.Dataset) and "source" in data.dims
-
-
 def _mapping_values(
-    mapping: xr.Dataset, side: Side, color: str | xr.DataArray | None
+    mapping: xr.Dataset, side: Side, color: str | xr.DataArray
 ) -> tuple[np.ndarray, str]:
     if isinstance(color, xr.DataArray):
-        return _on_side(mapping, side, color), str(color.name or "")
+        return on_side(mapping, side, color), str(color.name or "")
     on_pairs = [name for name, value in mapping.data_vars.items() if value.dims == ("pair",)]
     if color in on_pairs:
         title = "r on the fitted images" if color == "r" else str(color)
-        return _on_side(mapping, side, mapping[color]), title
+        return on_side(mapping, side, mapping[color]), title
     partners = side_of(mapping, other_side(side))
-    if color is None:
-        has_regions = "roi" in partners.coords and region_names(partners["roi"].values).any()
-        color = "roi" if has_regions else "y" if {"y", "surface"} & set(partners.coords) else "r"
-        return _mapping_values(mapping, side, color)
     if color in ("x", "y"):
         partners = with_geometry(partners)
-    if color not in partners.coords or not partners[color].ndim:
-        names = [*on_pairs, *(name for name in partners.coords if partners[name].ndim)]
-        raise ValueError(f"color must be one of {examples(names, 20)}, but got {color!r}.")
+    on_partners = [name for name in partners.coords if partners[name].ndim]
+    require_choice("color", color, [*on_pairs, *on_partners])
     values = partners[color].values[pair_indices(mapping, other_side(side))]
     values = region_names(values) if color == "roi" else values
     described = {"roi": "region", "x": "x (mm)", "y": "y (mm)"}.get(color, color)
-    return _on_side(mapping, side, xr.DataArray(values, dims="pair")), f"Partner's {described}"
-
-
-def _on_side(mapping: xr.Dataset, side: Side, values: xr.DataArray) -> np.ndarray:
-    """Values on `pair`, or on this side's points, placed by label along the side."""
-    dim = mapping.attrs.get(f"{side}_dim", "voxel")
-    if values.dims == ("pair",):
-        labels = (values if f"pair_{side}" in values.coords else mapping)[f"pair_{side}"].values
-    elif values.dims in ((dim,), (side,)):
-        labels = values[values.dims[0]].values
-    else:
-        raise ValueError(f"Values must be on 'pair' or '{dim}', but are on {values.dims}.")
-    numbers_or_text = values.values.astype(float if values.dtype.kind in "biuf" else object)
-    return pd.Series(numbers_or_text, labels).reindex(mapping[side].values).to_numpy()
+    return on_side(mapping, side, xr.DataArray(values, dims="pair")), f"Partner's {described}"
 
 
 def _array_to_show(
@@ -172,8 +149,7 @@ def _array_to_show(
         color = color or "roi"
         data = with_geometry(data) if color in ("x", "y") else data  # type: ignore[type-var]
         names = list(data.variables if isinstance(data, xr.Dataset) else data.coords)
-        if color not in names:
-            raise ValueError(f"color must be one of {examples(names, 20)}, but got {color!r}.")
+        require_choice("color", color, names)
         array = data[color]
         if color == "roi":
             array = array.copy(data=region_names(array.values.ravel()).reshape(array.shape))

@@ -7,10 +7,9 @@ from matplotlib.collections import EllipseCollection
 
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of
-from neurotopo.plot.colouring import color_points, is_mapping
+from neurotopo.plot.colouring import color_points
 from neurotopo.plot.style import axes_or_new, note_simulation
-from neurotopo.schema.mappings import layout_side
-from neurotopo.schema.responses import Side
+from neurotopo.schema.mappings import Side, is_mapping, layout_side
 
 _NO_VALUE = (0.9, 0.9, 0.9, 1.0)
 

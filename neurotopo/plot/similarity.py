@@ -10,10 +10,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.spatial.distance import squareform
 
-from neurotopo.analysis.similarity.categories import Labels, images_by_category
+from neurotopo.analysis.similarity.categories import Labels, members_of
 from neurotopo.plot.style import as_text, note_simulation
+from neurotopo.schema.options import examples, require_choice
 from neurotopo.schema.rdms import rdm_images, read_matrices, stack_of
-from neurotopo.schema.responses import examples
 
 Panels = Axes | Sequence[Axes] | np.ndarray
 
@@ -50,7 +50,7 @@ def plot_rdm(
     images, stack = rdm_images(rdm), stack_of(rdm)
     if labels is None and categories is not None:
         raise ValueError("categories chooses among labels, so give labels too.")
-    groups = {} if labels is None else images_by_category(rdm, labels, categories)
+    groups = {} if labels is None else members_of(rdm, labels, categories)
     if groups:
         images = pd.Index(np.concatenate(list(groups.values())))
     if len(images) < 2:
@@ -128,8 +128,7 @@ def plot_category_contrast(
     `{"Brain": ..., "Network": ...}` draws results of `category_contrast` side by side on one scale,
     and then `ax` and the result are lists of axes.
     """
-    if effect not in ("d", "separation"):
-        raise ValueError(f"effect must be 'd' or 'separation', but got {effect!r}.")
+    require_choice("effect", effect, ("d", "separation"))
     is_several = isinstance(contrasts, Mapping) and not isinstance(contrasts, xr.Dataset)
     named: dict[Any, Any] = dict(contrasts) if is_several else {"": contrasts}
     for contrast in named.values():

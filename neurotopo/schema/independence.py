@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping.correlation import image_order
-from neurotopo.schema.options import require_count, require_fraction
-from neurotopo.schema.responses import MIN_IMAGES, examples
+from neurotopo.schema.options import examples, require_count, require_fraction
+from neurotopo.schema.responses import MIN_IMAGES, image_order
 
 _UNITS_SAMPLED = 256
 _VALUES_PER_READ = 2**25

@@ -1,17 +1,23 @@
-"""Checks of the options that several analyses take."""
+"""Checks of options. An error names the parameter, what is allowed and what was given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
-from neurotopo.schema.responses import examples
+import numpy as np
 
 ALTERNATIVES = ("two-sided", "less", "greater")
 
 
+def examples(values: Iterable[Any], limit: int = 5) -> str:
+    """A few values, for an error message."""
+    items = [value.item() if isinstance(value, np.generic) else value for value in values]
+    return ", ".join(map(repr, items[:limit])) + (", ..." if len(items) > limit else "")
+
+
 def require_count(name: str, value: Any, *, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise ValueError(f"{name} must be a whole number, {minimum} or more, but got {value!r}.")
+        raise ValueError(f"{name} must be at least {minimum} and whole, but got {value!r}.")
 
 
 def require_fraction(name: str, value: Any) -> None:
@@ -19,6 +25,6 @@ def require_fraction(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a fraction between 0 and 1, but got {value!r}.")
 
 
-def require_choice(name: str, value: Any, allowed: Sequence[str | None]) -> None:
-    if not isinstance(value, str | None) or value not in allowed:
+def require_choice(name: str, value: Any, allowed: Iterable[Any]) -> None:
+    if not isinstance(value, str | None) or value not in list(allowed):
         raise ValueError(f"{name} must be one of {examples(allowed, 20)}, but got {value!r}.")

@@ -1,13 +1,13 @@
 """What an RDM is: dissimilarities on `image` and `other_image`, perhaps in a stack."""
 
-from collections.abc import Hashable
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.responses import MIN_IMAGES, examples, labels_of
+from neurotopo.schema.labels import find_labels, labels_of
+from neurotopo.schema.options import examples
+from neurotopo.schema.responses import MIN_IMAGES
 
 PAIR_DIMS = ("image", "other_image")
 VOXEL_COUNTS = ("n_used", "n_left_out")
@@ -49,15 +49,6 @@ def stack_of(rdm: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(np.zeros([rdm.sizes[dim] for dim in dims]), coords, dims)
 
 
-def image_coords(data: xr.DataArray) -> dict[Hashable, xr.Variable]:
-    """The coordinates that describe the images, other than their labels."""
-    return {
-        name: coord.variable.compute()
-        for name, coord in data.coords.items()
-        if coord.dims == ("image",) and name != "image"
-    }
-
-
 def describe(stack: xr.DataArray, position: int) -> str:
     """Which RDM of a flattened stack this is, as in " for roi='V1'"; empty if there is no stack."""
     where = zip(stack.dims, np.unravel_index(position, stack.shape), strict=True)
@@ -89,13 +80,14 @@ def _columns(rdm: xr.DataArray, images: pd.Index, name: str) -> np.ndarray:
             f"order of the rows, use {name}.assign_coords(other_image={name}.image.values)."
         )
     others = labels_of(rdm, "other_image", name)
-    columns = others.get_indexer(images)
-    if (columns < 0).any():
-        raise ValueError(
-            f"{name} has images that its 'other_image' lacks: {examples(images[columns < 0])}, "
-            f"where it has {examples(others)}. Label and select both dimensions alike."
-        )
-    return columns
+    return find_labels(
+        images,
+        others,
+        lambda absent: (
+            f"{name} has images that its 'other_image' lacks: {examples(absent)}, where it has "
+            f"{examples(others)}. Label and select both dimensions alike."
+        ),
+    )
 
 
 def _check_values(matrix: np.ndarray, images: pd.Index, name: str) -> None:

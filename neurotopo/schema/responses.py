@@ -1,25 +1,19 @@
-"""The data model: what responses and mappings hold, and the checks that every call shares."""
+"""What responses are, and how two sets of them meet."""
 
-from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from collections.abc import Hashable
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-Side = Literal["source", "target"]
+from neurotopo.schema.labels import labels_of
+from neurotopo.schema.options import examples
+
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
-SIDES: tuple[Side, Side] = ("source", "target")
 POINT_DIMS = ("voxel", "unit")
-STREAMS = ("ventral", "lateral", "parietal")
 MIN_IMAGES = 3  # over two images, every correlation is +1 or -1
-
-
-def examples(values: Iterable[Any], limit: int = 5) -> str:
-    """A few values, for an error message."""
-    items = [value.item() if isinstance(value, np.generic) else value for value in values]
-    return ", ".join(map(repr, items[:limit])) + (", ..." if len(items) > limit else "")
 
 
 def point_dim(responses: xr.DataArray, name: str = "responses") -> str:
@@ -40,24 +34,6 @@ def point_dim(responses: xr.DataArray, name: str = "responses") -> str:
     for dim in responses.dims:
         labels_of(responses, str(dim), name)
     return str(others[0])
-
-
-def labels_of(data: xr.DataArray | xr.Dataset, dim: str, name: str = "responses") -> pd.Index:
-    """The checked labels of a dimension. One without any is labelled 0, 1, 2, ..."""
-    labels = pd.Index(data[dim].values)
-    if len(labels) and (labels.inferred_type not in ("integer", "string") or labels.hasnans):
-        raise ValueError(
-            f"The {dim} labels of {name} must be all integers or all strings, but are "
-            f"{examples(labels)}. Replace them with .assign_coords({dim}=...)."
-        )
-    if not labels.is_unique:
-        repeated = labels[labels.duplicated()].unique()
-        way_out = "Average repeats first (nt.average_repeats)" if dim == "image" else "Relabel them"
-        raise ValueError(
-            f"{name} has duplicate {dim} labels ({len(repeated):,} of them: {examples(repeated)}). "
-            f"{way_out}, so that each occurs once."
-        )
-    return labels
 
 
 def shown_by(data: xr.DataArray | xr.Dataset) -> str:
@@ -152,53 +128,6 @@ def points_of(responses: xr.DataArray) -> xr.Dataset:
     return xr.Dataset(coords={**coords, dim: responses[dim].values})
 
 
-def check_mapping(mapping: xr.Dataset) -> None:
-    needed = ("pair_source", "pair_target", "r", "source", "target")
-    if not isinstance(mapping, xr.Dataset) or not all(name in mapping.variables for name in needed):
-        raise TypeError(f"mapping must be a Dataset like nt.assign's, with {examples(needed)}.")
-
-
-def side_of(mapping: xr.Dataset, side: Side) -> xr.Dataset:
-    """One side of a mapping as `points_of` gave it: on `voxel` or `unit`, without the prefixes."""
-    check_mapping(mapping)
-    if side not in SIDES:
-        raise ValueError(f"The side must be 'source' or 'target', but got {side!r}.")
-    dim = mapping.attrs.get(f"{side}_dim", "voxel")
-    coords = {
-        str(name).removeprefix(f"{side}_"): ((dim,) * variable.ndim, variable.values)
-        for name, variable in mapping.variables.items()
-        if str(name).startswith(f"{side}_") and variable.dims in ((), (side,))
-    }
-    return xr.Dataset(coords={**coords, dim: mapping[side].values})
-
-
-def pair_indices(mapping: xr.Dataset, side: Side) -> np.ndarray:
-    """Each pair's position along the dimension `source` or `target`."""
-    indices = pd.Index(mapping[side].values).get_indexer(pd.Index(mapping[f"pair_{side}"].values))
-    if (indices < 0).any():
-        raise ValueError(
-            f"The mapping pairs labels that its '{side}' dimension lacks. To take part of a "
-            "mapping, select along 'pair'."
-        )
-    return indices
-
-
-def other_side(side: Side) -> Side:
-    return "target" if side == "source" else "source"
-
-
-def region_names(values: np.ndarray) -> np.ndarray:
-    """Regions as strings, with `""` where there is none."""
-    series = pd.Series(values, dtype=object)
-    return series.where(series.notna(), "").to_numpy().astype(str)
-
-
-def region_order(names: np.ndarray) -> list[str]:
-    """The distinct regions: the three streams first, then the rest sorted."""
-    present = set(names.tolist()) - {""}
-    return [name for name in STREAMS if name in present] + sorted(present - set(STREAMS))
-
-
 def is_simulated(*inputs: xr.DataArray | xr.Dataset) -> bool:
     return any("simulated" in data.coords and bool(data["simulated"].any()) for data in inputs)
 
@@ -206,3 +135,17 @@ def is_simulated(*inputs: xr.DataArray | xr.Dataset) -> bool:
 def mark_simulated(result: Labelled, *inputs: xr.DataArray | xr.Dataset) -> Labelled:
     """Pass the scalar coordinate `simulated` from any of the inputs on to a result."""
     return result.assign_coords(simulated=True) if is_simulated(*inputs) else result
+
+
+def image_order(responses: xr.DataArray, images: pd.Index) -> np.ndarray:
+    """Summing in the order of the labels makes even the rounding independent of the input's."""
+    return pd.Index(responses["image"].values).get_indexer(images)
+
+
+def image_coords(data: xr.DataArray) -> dict[Hashable, xr.Variable]:
+    """The coordinates that describe the images, other than their labels."""
+    return {
+        name: coord.variable.compute()
+        for name, coord in data.coords.items()
+        if coord.dims == ("image",) and name != "image"
+    }

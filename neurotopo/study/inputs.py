@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 import neurotopo as nt
-from neurotopo.schema.responses import examples, single_subject
+from neurotopo.schema.options import examples
+from neurotopo.schema.responses import single_subject
 
 Settings = dict[str, Any]
 

@@ -11,7 +11,8 @@ import xarray as xr
 from neurotopo.analysis.nulls.replicates import NULLS
 from neurotopo.datasets.files.labels import read_labels
 from neurotopo.mapping.smooth import check_radius
-from neurotopo.schema.responses import MIN_IMAGES, examples
+from neurotopo.schema.options import examples
+from neurotopo.schema.responses import MIN_IMAGES
 from neurotopo.study import estimates
 from neurotopo.study import settings as config
 from neurotopo.study.engine.tasks import Plan, Task

@@ -13,7 +13,9 @@ from neurotopo.fsaverage import template_for
 from neurotopo.runtime.extras import require_extra
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.resources import n_threads
-from neurotopo.schema.responses import examples, is_simulated, points_of, region_names, region_order
+from neurotopo.schema.labels import region_names, region_order
+from neurotopo.schema.options import examples
+from neurotopo.schema.responses import is_simulated, points_of
 from neurotopo.study import estimates
 from neurotopo.study.engine.tasks import Plan, Task
 from neurotopo.study.file import blaming

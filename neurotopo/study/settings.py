@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 
 def _beside_file(text: str, info: ValidationInfo) -> str:

@@ -9,12 +9,8 @@ from numpy.typing import ArrayLike
 from neurotopo.analysis.encoding.voxelwise import fit_encoding, warn_if_mostly_at_edge
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.responses import (
-    mark_simulated,
-    point_dim,
-    region_names,
-    region_order,
-)
+from neurotopo.schema.labels import region_names, region_order
+from neurotopo.schema.responses import mark_simulated, point_dim
 from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 

@@ -21,18 +21,16 @@ from neurotopo.analysis.encoding.layer_fit import (
     reasons_not_to_fit,
 )
 from neurotopo.analysis.encoding.ridge import memory_for_ridge
-from neurotopo.mapping.correlation import image_order
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
 from neurotopo.schema.independence import Split, split_images
-from neurotopo.schema.options import require_choice, require_count
+from neurotopo.schema.labels import find_labels, labels_of, region_names
+from neurotopo.schema.options import examples, require_choice, require_count
 from neurotopo.schema.responses import (
-    examples,
-    labels_of,
+    image_order,
     mark_simulated,
     points_of,
-    region_names,
     same_images,
     single_subject,
 )
@@ -267,13 +265,14 @@ def _matched(
         raise ValueError("pca_features was given, but n_components=None skips PCA. Give a number.")
     others = single_subject(others, "pca_features")
     same_images(pca_features=others)
-    wanted = labels_of(features, str(features.dims[0]))
-    rows = labels_of(others, str(others.dims[0])).get_indexer(wanted)
-    if (rows < 0).any():
-        raise ValueError(
-            f"pca_features lacks {np.count_nonzero(rows < 0):,} of the units of features "
-            f"({examples(wanted[rows < 0])}). Extract the same layers for both."
-        )
+    rows = find_labels(
+        labels_of(features, str(features.dims[0])),
+        labels_of(others, str(others.dims[0])),
+        lambda absent: (
+            f"pca_features lacks {len(absent):,} of the units of features ({examples(absent)}). "
+            "Extract the same layers for both."
+        ),
+    )
     return others if np.array_equal(rows, np.arange(len(others))) else others[rows]
 
 

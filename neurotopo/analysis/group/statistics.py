@@ -12,8 +12,7 @@ from scipy import stats
 from scipy.linalg import helmert
 
 from neurotopo.analysis.group.tables import Columns, SubjectTable, Table, as_list
-from neurotopo.schema.options import ALTERNATIVES, require_choice, require_count
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import ALTERNATIVES, examples, require_choice, require_count
 
 _ROUNDING = 1e-12  # of the values: smaller differences are no differences
 _TOO_FEW = "fewer than two subjects"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 Table: TypeAlias = pd.DataFrame | xr.DataArray | xr.Dataset
 Columns = str | Sequence[str] | None

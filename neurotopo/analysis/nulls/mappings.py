@@ -12,8 +12,15 @@ from neurotopo.analysis.topography.metrics import spatial_entropy
 from neurotopo.mapping.problem import memory_needed
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import available_memory, n_threads
-from neurotopo.schema.options import ALTERNATIVES, require_choice, require_count, require_fraction
-from neurotopo.schema.responses import Side, examples, mark_simulated
+from neurotopo.schema.mappings import Side
+from neurotopo.schema.options import (
+    ALTERNATIVES,
+    examples,
+    require_choice,
+    require_count,
+    require_fraction,
+)
+from neurotopo.schema.responses import mark_simulated
 
 Metric = Callable[[xr.Dataset], Any]
 

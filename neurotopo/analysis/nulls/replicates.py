@@ -3,26 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from neurotopo.fsaverage import POSITION_AXES
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.smooth import assign_smooth
 from neurotopo.runtime.progress import dask_progress
-from neurotopo.schema.mappings import layout_side, took_part
-from neurotopo.schema.options import require_choice, require_count
-from neurotopo.schema.responses import (
-    SIDES,
-    Side,
-    examples,
-    labels_of,
-    mark_simulated,
-    pair_indices,
-    shown_by,
-    side_of,
-    single_subject,
-)
+from neurotopo.schema.labels import find_labels, labels_of
+from neurotopo.schema.mappings import SIDES, Side, layout_side, pair_indices, side_of, took_part
+from neurotopo.schema.options import examples, require_choice, require_count
+from neurotopo.schema.responses import mark_simulated, shown_by, single_subject
 from neurotopo.schema.standardize import standardize_rows
 
 NULLS = ("images", "positions")
@@ -178,14 +168,15 @@ def _as_mapped(mapping: xr.Dataset, given: xr.DataArray, side: Side, show: bool)
     given = single_subject(given, side)
     points = side_of(mapping, side).drop_vars("left_out", errors="ignore")
     dims = (next(iter(points.dims)), "image")
-    for dim, own_dim in zip(given.dims, (side, "image"), strict=True):
-        wanted = pd.Index(mapping[own_dim].values)
-        found = labels_of(given, str(dim), side).get_indexer(wanted)
-        if (found < 0).any():
-            raise ValueError(
-                f"The {side} lacks {np.count_nonzero(found < 0):,} of the mapping's {dim}s "
-                f"({examples(wanted[found < 0])}). Give source and target as they were mapped."
-            )
+    for dim, own_dim in zip(map(str, given.dims), (side, "image"), strict=True):
+        found = find_labels(
+            mapping[own_dim].values,
+            labels_of(given, dim, side),
+            lambda absent, dim=dim: (  # type: ignore[misc]
+                f"The {side} lacks {len(absent):,} of the mapping's {dim}s ({examples(absent)}). "
+                "Give source and target as they were mapped."
+            ),
+        )
         if not np.array_equal(found, np.arange(given.sizes[dim])):
             given = given.isel({dim: found})
     with dask_progress(f"Reading the {side}", show=show):

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.rdms import image_coords, rdm_images
-from neurotopo.schema.responses import MIN_IMAGES, examples, labels_of, same_images
+from neurotopo.schema.labels import images_by_category, labels_of, require_two_categories
+from neurotopo.schema.options import examples
+from neurotopo.schema.rdms import rdm_images
+from neurotopo.schema.responses import MIN_IMAGES, image_coords, same_images
 
 Labels: TypeAlias = xr.DataArray | pd.Series | str
 
@@ -40,29 +41,11 @@ class TwoCategories:
         }
 
 
-def images_by_category(
+def members_of(
     rdm: xr.DataArray, labels: Labels, categories: Sequence[Any] | None
 ) -> dict[Any, pd.Index]:
-    """The sorted images of each of `categories`; by default of every category, in sorted order."""
-    series = _as_series(rdm, labels)
-    series = series[series.notna() & (series != "")]
-    images = rdm_images(rdm)
-    if len(unknown := series.index[~series.index.isin(images)]):
-        way_out = (
-            "Name the images the same way in both."
-            if len(unknown) == len(series)
-            else "Correct them, or drop them with labels, rdm = nt.shared_images(labels, rdm)."
-        )
-        raise ValueError(
-            f"{len(unknown):,} of the {len(series):,} labels match no image of the RDM: they are "
-            f"for {examples(unknown)}, and the RDM has {examples(images)}. {way_out}"
-        )
-    present = series.drop_duplicates().tolist()
-    present.sort(key=lambda name: (isinstance(name, str), name))
-    if not present:
-        raise ValueError("labels gives no image a category: every label is empty.")
-    chosen = present if categories is None else _checked_choice(categories, present)
-    return {name: series.index[series == name].sort_values() for name in chosen}
+    way_out = "Correct them, or drop them with labels, rdm = nt.shared_images(labels, rdm)."
+    return images_by_category(_as_series(rdm, labels), rdm_images(rdm), categories, way_out=way_out)
 
 
 def two_categories(
@@ -72,19 +55,8 @@ def two_categories(
     *,
     min_images: int = MIN_IMAGES,
 ) -> TwoCategories:
-    members = images_by_category(rdm, labels, categories)
-    if len(members) != 2:
-        raise ValueError(
-            f"A contrast is between two categories, but "
-            f"{'labels' if categories is None else 'categories'} has {len(members):,}: "
-            f"{examples(members, 10)}. Choose two with categories=(first, second)."
-        )
-    for name, images in members.items():
-        if len(images) < min_images:
-            raise ValueError(
-                f"Each category needs at least {min_images} images, but {name!r} has "
-                f"{len(images)}: {examples(images)}. Label more images, or choose another."
-            )
+    members = members_of(rdm, labels, categories)
+    require_two_categories(members, min_images, "labels" if categories is None else "categories")
     (first_name, first), (second_name, second) = members.items()
     images = first.append(second)
     _require_distinct_stimuli(rdm, images)
@@ -117,18 +89,6 @@ def _as_series(rdm: xr.DataArray, labels: Labels) -> pd.Series:
     if "image" not in labels.coords or "image" not in rdm.coords:
         same_images(labels=labels, rdm=rdm)
     return pd.Series(labels.values, labels_of(labels, "image", "labels"), dtype=object)
-
-
-def _checked_choice(categories: Sequence[Any], present: list[Any]) -> list[Any]:
-    # A set has no order, and the order decides the sign of d.
-    is_list = np.ndim(np.asarray(categories, object)) == 1
-    chosen = list(np.asarray(categories, object)) if is_list else []
-    if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(present):
-        raise ValueError(
-            f"categories must be a list of different labels, from {examples(present, 20)}, "
-            f"but got {categories!r}."
-        )
-    return chosen
 
 
 def _require_distinct_stimuli(rdm: xr.DataArray, images: pd.Index) -> None:

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from tqdm import tqdm
 
 from neurotopo.runtime.progress import progress_bar
+from neurotopo.schema.options import require_choice
 from neurotopo.schema.rdms import (
     VOXEL_COUNTS,
     describe,
@@ -46,8 +47,7 @@ def compare_rdms(
     >>> table.dims, table.ceiling_lower.dims
     (('roi', 'other_roi'), ('roi',))
     """
-    if method not in ("spearman", "pearson"):
-        raise ValueError(f"method must be 'spearman' or 'pearson', but got {method!r}.")
+    require_choice("method", method, ("spearman", "pearson"))
     sides = {"a": a, "b": b}
     for name, rdm in sides.items():
         rdm_images(rdm, name)

@@ -7,14 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.rdms import (
-    PAIR_DIMS,
-    image_coords,
-    rdm_images,
-    read_matrices,
-    stack_of,
-)
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
+from neurotopo.schema.rdms import PAIR_DIMS, rdm_images, read_matrices, stack_of
+from neurotopo.schema.responses import image_coords
 
 if TYPE_CHECKING:
     from rsatoolbox.rdm import RDMs

@@ -11,8 +11,10 @@ from tqdm import tqdm
 from neurotopo.analysis.similarity.pattern_sums import ROWS_PER_STEP, PatternSums
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.rdms import PAIR_DIMS, describe, image_coords
-from neurotopo.schema.responses import MIN_IMAGES, examples, point_dim, region_order
+from neurotopo.schema.labels import region_order
+from neurotopo.schema.options import examples
+from neurotopo.schema.rdms import PAIR_DIMS, describe
+from neurotopo.schema.responses import MIN_IMAGES, image_coords, point_dim
 
 _MIN_VOXELS = 3  # over two voxels, every correlation is +1 or -1
 _VALUES_PER_READ = 2**27

@@ -16,8 +16,8 @@ from neurotopo.analysis.similarity.resampling import (
     p_values,
     percentile_interval,
 )
+from neurotopo.schema.options import examples
 from neurotopo.schema.rdms import VOXEL_COUNTS, read_matrices, stack_of
-from neurotopo.schema.responses import examples
 
 
 def category_trend(

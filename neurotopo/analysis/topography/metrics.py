@@ -9,20 +9,21 @@ import xarray as xr
 from neurotopo.analysis.topography import clustering
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of, space_of
-from neurotopo.mapping.score import regions_of
 from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.mappings import layout_side, took_part
-from neurotopo.schema.options import require_choice, require_count, require_fraction
-from neurotopo.schema.responses import (
+from neurotopo.schema.labels import region_order
+from neurotopo.schema.mappings import (
     SIDES,
     Side,
     check_mapping,
-    mark_simulated,
+    layout_side,
     other_side,
     pair_indices,
-    region_order,
+    regions_of,
     side_of,
+    took_part,
 )
+from neurotopo.schema.options import require_choice, require_count, require_fraction
+from neurotopo.schema.responses import mark_simulated
 
 
 def count_clusters(

@@ -9,7 +9,7 @@ import scipy.io
 
 from neurotopo.datasets.files.parsing import reading
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
 

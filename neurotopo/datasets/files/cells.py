@@ -6,6 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from neurotopo.datasets.files.parsing import reading
+from neurotopo.schema.options import require_choice
 
 Row = tuple[int, list[str]]  # the row's number as an editor shows it, and its cells
 SEPARATORS = ",;\t|"
@@ -43,8 +44,7 @@ def _sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
 
     with reading(path):
         book = openpyxl.load_workbook(path, data_only=True)
-    if sheet is not None and sheet not in book.sheetnames:
-        raise ValueError(f"sheet must be one of {book.sheetnames}, but got {sheet!r}.")
+    require_choice("sheet", sheet, [*book.sheetnames, None])
     tables = {}
     for page in book.worksheets if sheet is None else [book[sheet]]:
         cells = [

@@ -10,7 +10,7 @@ import xarray as xr
 
 from neurotopo.datasets.files.cells import SEPARATORS, Row, possible_tables
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 _ID_HEADER = re.compile(
     r"(image|img|picture|photo|stimulus|stim|file|nsd)s?(id|name|file|filename|path|number|no|index)?|id"

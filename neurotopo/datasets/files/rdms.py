@@ -15,8 +15,10 @@ from neurotopo.datasets.files.arrays import read_array, variable_names
 from neurotopo.datasets.files.parsing import reading
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.labels import labels_of
+from neurotopo.schema.options import examples
 from neurotopo.schema.rdms import PAIR_DIMS, rdm_images, read_matrices
-from neurotopo.schema.responses import MIN_IMAGES, examples, labels_of
+from neurotopo.schema.responses import MIN_IMAGES
 
 
 def open_rdms(

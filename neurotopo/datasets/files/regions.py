@@ -9,7 +9,7 @@ import numpy as np
 
 from neurotopo.datasets.files.parsing import reading
 from neurotopo.datasets.files.surfaces import read_surface
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 Names = Mapping[int, str]
 _NO_REGION = ("unknown", "???", "none", "medial_wall", "medialwall")

@@ -20,7 +20,8 @@ from neurotopo.datasets.files.regions import (
 from neurotopo.datasets.trials import label_trials
 from neurotopo.fsaverage import AMBIGUOUSLY_ORDERED, N_VERTICES, hemispheres, with_geometry
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import POINT_DIMS, examples, point_dim
+from neurotopo.schema.options import examples
+from neurotopo.schema.responses import POINT_DIMS, point_dim
 
 Paths = PathLike | Sequence[PathLike]
 Runs = list[np.ndarray]  # each (point, image)

@@ -23,7 +23,7 @@ from neurotopo.datasets.files.surfaces import hemisphere_in_name, mgh_values
 from neurotopo.datasets.files.volumes import require_same_grid, volume_on_grid
 from neurotopo.datasets.roots import Root
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 Wanted = str | Sequence[str] | None
 _LABEL_SUFFIXES = (".mgz", ".mgh", ".annot", ".gii", ".nii", ".nii.gz")

@@ -29,7 +29,7 @@ from neurotopo.datasets.nsd.session_files import (
 from neurotopo.datasets.roots import Root
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import require_choice
 
 SPACES = ("fsaverage", "func1pt8mm")
 
@@ -80,11 +80,9 @@ def select(
 ) -> tuple[list[Part], list[int]]:
     """The parts that have any chosen point, and the session numbers."""
     sides = hemispheres(hemi)
-    if space not in SPACES:
-        raise ValueError(f"space must be one of {examples(SPACES)}, but got {space!r}.")
+    require_choice("space", space, SPACES)
     version = layout["versions"].get(betas, betas)
-    if version not in layout["versions"].values():
-        raise ValueError(f"betas must be one of {examples(layout['versions'])}, but got {betas!r}.")
+    require_choice("betas", betas, [*layout["versions"], *layout["versions"].values()])
     atlas, regions, is_restricted = choose_atlas(atlas, roi, layout["atlases"])
     if space != "fsaverage" and hemi and not is_restricted:
         raise ValueError("In the volume, only regions have a hemisphere. Give roi= with hemi=.")

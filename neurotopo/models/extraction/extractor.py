@@ -25,7 +25,7 @@ from neurotopo.models.networks.named import Network, Transform
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.runtime.resources import n_threads
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples, require_count
 
 Span = tuple[int, int]
 Layers = str | Sequence[str] | None
@@ -57,8 +57,7 @@ class Extractor:
             )
         self.steps = _steps_by_layer(network.layers if layer is None else layer, step)
         self.batch_size = network.batch_size if batch_size is None else batch_size
-        if self.batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, but got {batch_size}.")
+        require_count("batch_size", self.batch_size)
         self.name, self.images = network.name, images
         self.transform: Any = network.preprocessing if transform is None else transform
         self.module = network.module

@@ -17,7 +17,8 @@ from neurotopo.datasets.files.pictures import find_images, from_pixels, read_ima
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import map_ranges
-from neurotopo.schema.responses import examples, labels_of
+from neurotopo.schema.labels import labels_of
+from neurotopo.schema.options import examples
 
 _COLOR_SIZES = (1, 3, 4)
 _HASH_BLOCK = 64

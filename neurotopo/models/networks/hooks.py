@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 _GENERATOR = threading.RLock()  # threads, such as a dask worker's, share torch's generator
 

@@ -20,7 +20,7 @@ from neurotopo.models.networks.topographic import TopographicNetwork, topographi
 from neurotopo.models.networks.weights import PRETRAINED, UNTRAINED, download, load_weights
 from neurotopo.models.sheets.files import read_sheets
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 Transform = Callable[[Any], Any]
 TDANN = "tdann"

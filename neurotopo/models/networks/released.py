@@ -11,7 +11,7 @@ from neurotopo.models.networks.topographic import (
 from neurotopo.models.networks.weights import load_state, read_weights
 from neurotopo.models.sheets.files import read_sheets
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 _STEMS = {
     "simclr": "simclr_spatial_resnet18_swappedon_SineGrating2019_isoswap_3",

@@ -18,7 +18,7 @@ from torchvision.models import DenseNet
 
 from neurotopo.catalog import catalog_entry
 from neurotopo.runtime.paths import PathLike, cache_folder, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 PRETRAINED = "pretrained"
 UNTRAINED = "untrained"

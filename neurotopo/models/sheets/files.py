@@ -12,7 +12,7 @@ import numpy as np
 from neurotopo.models.networks.topographic import RESNET18_SHEETS
 from neurotopo.models.sheets.sheet import Sheet, with_neighborhoods
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 _SUFFIXES = (".npz", ".pkl")
 _KEYS = ("dims", "coordinates", "neighborhood_indices", "neighborhood_width")

@@ -7,6 +7,8 @@ import numpy as np
 
 from neurotopo.models.sheets.sheet import MAX_NEIGHBORS, Seed, Sheet, Windows
 from neurotopo.runtime.progress import progress_bar
+from neurotopo.schema.options import require_count
+from neurotopo.schema.standardize import standardize_rows
 
 N_ATTEMPTS = 50_000_000
 ATTEMPTS_PER_WINDOW = 500
@@ -32,8 +34,7 @@ def swap_optimize(
             f"responses must be (unit, stimulus) for the sheet's {len(sheet.positions):,} units, "
             f"but has shape {responses.shape}."
         )
-    if n_attempts < 0:
-        raise ValueError(f"n_attempts must be at least 0, but got {n_attempts}.")
+    require_count("n_attempts", n_attempts, minimum=0)
     patterns = _unit_length_patterns(responses)
     rng = np.random.default_rng(seed)
     windows = Windows(sheet)
@@ -56,14 +57,9 @@ def swap_optimize(
 
 def _unit_length_patterns(responses: np.ndarray) -> np.ndarray:
     """Rows whose dot products are correlations, and zero for constant units."""
-    patterns = np.array(responses, np.float32, order="C")
-    if not np.isfinite(patterns).all():
+    if not np.isfinite(responses).all():
         raise ValueError("responses must be finite, but has NaN or infinite values.")
-    varies = np.ptp(patterns, axis=1) > 0
-    patterns -= patterns.mean(axis=1, keepdims=True)
-    lengths = np.sqrt(np.einsum("us,us->u", patterns, patterns, dtype=np.float64))
-    patterns /= np.where(varies, lengths, np.inf)[:, None]
-    return patterns
+    return np.nan_to_num(standardize_rows(responses, *map(np.arange, responses.shape)), copy=False)
 
 
 def _draw_sites(windows: Windows, rng: np.random.Generator) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field
 
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples, require_choice
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -86,8 +86,7 @@ def preset(name: str, **changes: Any) -> Recipe:
     >>> preset("supervised", alpha=1.25).learning_rate
     0.6
     """
-    if name not in PRESETS:
-        raise ValueError(f"preset must be one of {examples(PRESETS)}, but got {name!r}.")
+    require_choice("preset", name, PRESETS)
     try:
         return Recipe(**PRESETS[name] | changes)
     except pydantic.ValidationError as error:

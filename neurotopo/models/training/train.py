@@ -31,7 +31,7 @@ from neurotopo.models.training.positions import optimize_sheets
 from neurotopo.models.training.recipes import Recipe, preset
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import require_choice, require_count
 
 _LOGGERS = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
 _FRESH_WEIGHTS = 2**30
@@ -139,14 +139,12 @@ def train(
 def _check_options(
     recipe: Recipe, logger: str, devices: int, nodes: int, workers: int, *steps: int | None
 ) -> None:
-    if logger not in _LOGGERS:
-        raise ValueError(f"logger must be one of {examples(_LOGGERS)}, but got {logger!r}.")
+    require_choice("logger", logger, _LOGGERS)
     names = ("devices", "nodes", "checkpoint_every", "stop_after")
     for name, count in zip(names, (devices, nodes, *steps), strict=True):
-        if count is not None and count < 1:
-            raise ValueError(f"{name} must be at least 1, but got {count}.")
-    if workers < 0:
-        raise ValueError(f"workers must be at least 0, but got {workers}.")
+        if count is not None:
+            require_count(name, count)
+    require_count("workers", workers, minimum=0)
     share, left_over = divmod(recipe.batch_size, devices * nodes)
     if left_over or share < 2:
         raise ValueError(

@@ -21,7 +21,7 @@ from neurotopo.plot.cortex.subject import (
 )
 from neurotopo.plot.style import axes_or_new, note_simulation
 from neurotopo.runtime.paths import PathLike, cache_folder
-from neurotopo.schema.responses import Side
+from neurotopo.schema.mappings import Side, surface_side
 
 _HEIGHT = 1024
 _GYRUS, _SULCUS = 0.88, 0.76
@@ -100,11 +100,6 @@ def plot_flatmap(
         coloring.add_legend(ax)
     note_simulation(ax, data)
     return ax
-
-
-def surface_side(data: xr.Dataset | xr.DataArray) -> Side:
-    only_source = "source_vertex" in data.coords and "target_vertex" not in data.coords
-    return "source" if only_source else "target"
 
 
 def _vertex_images(template: Template) -> dict[str, tuple[np.ndarray, tuple[float, ...]]]:

@@ -14,8 +14,7 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.fsaverage import HEMISPHERES, Template
-from neurotopo.plot.colouring import Coloring, color_points, is_mapping
-from neurotopo.plot.cortex.flatmap import surface_side
+from neurotopo.plot.colouring import Coloring, color_points, default_colors
 from neurotopo.plot.cortex.subject import (
     drawing_template,
     point_at_vertices,
@@ -23,7 +22,8 @@ from neurotopo.plot.cortex.subject import (
     run_pycortex,
 )
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.responses import Side, is_simulated, other_side, region_names
+from neurotopo.schema.mappings import Side, is_mapping, surface_side
+from neurotopo.schema.responses import is_simulated
 
 _MARK = "neurotopo-viewer.json"
 
@@ -77,12 +77,7 @@ def export_viewer(
 def _layers(
     data: xr.Dataset | xr.DataArray, side: Side, maps: Mapping[str, xr.DataArray]
 ) -> list[tuple[str, Coloring]]:
-    colors: list[str | None] = [None]
-    if is_mapping(data):
-        has = {str(name).removeprefix(f"{other_side(side)}_") for name in data.coords}
-        roi = f"{other_side(side)}_roi"
-        colors = ["roi"] if roi in data.coords and region_names(data[roi].values).any() else []
-        colors += ["y", "r"] if {"y", "surface"} & has else ["r"]
+    colors = default_colors(data, side) if is_mapping(data) else [None]
     colorings = [color_points(data, side, color, True) for color in colors]
     layers = [(coloring.title or "Values", coloring) for coloring in colorings]
     for name, values in maps.items():

@@ -10,8 +10,9 @@ from scipy import stats
 
 from neurotopo.plot.group.series import finish, mean_and_se, of_region, split_series, with_subjects
 from neurotopo.plot.style import as_text, axes_or_new, note_simulation, region_colors
-from neurotopo.schema.options import require_choice
-from neurotopo.schema.responses import examples, mark_simulated, region_names, region_order
+from neurotopo.schema.labels import region_names, region_order
+from neurotopo.schema.options import examples, require_choice
+from neurotopo.schema.responses import mark_simulated
 
 _GROUP_WIDTH = 0.8
 _SCORE_LABELS = {

@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from neurotopo.plot.style import as_text
-from neurotopo.schema.responses import examples
+from neurotopo.schema.options import examples
 
 
 def split_series(

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from neurotopo.schema.responses import STREAMS
+from neurotopo.schema.labels import STREAMS
 from neurotopo.study.report.results import per_subject, where
 from neurotopo.study.report.statistics import hypothesised
 from neurotopo.study.settings import Study

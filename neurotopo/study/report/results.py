@@ -11,7 +11,7 @@ import xarray as xr
 
 from neurotopo.analysis.competition import network_shares
 from neurotopo.analysis.nulls.mappings import compare_to_null
-from neurotopo.schema.responses import region_names, region_order
+from neurotopo.schema.labels import region_names, region_order
 from neurotopo.store import is_store, load
 from neurotopo.study.engine.tasks import Plan
 

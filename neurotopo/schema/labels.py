@@ -1,0 +1,102 @@
+"""Labels: checking them, finding them, and the names of regions and categories."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from neurotopo.schema.options import examples
+
+STREAMS = ("ventral", "lateral", "parietal")
+
+
+def labels_of(data: xr.DataArray | xr.Dataset, dim: str, name: str = "responses") -> pd.Index:
+    """The checked labels of a dimension. One without any is labelled 0, 1, 2, ..."""
+    labels = pd.Index(data[dim].values)
+    if len(labels) and (labels.inferred_type not in ("integer", "string") or labels.hasnans):
+        raise ValueError(
+            f"The {dim} labels of {name} must be all integers or all strings, but are "
+            f"{examples(labels)}. Replace them with .assign_coords({dim}=...)."
+        )
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()].unique()
+        way_out = "Average repeats first (nt.average_repeats)" if dim == "image" else "Relabel them"
+        raise ValueError(
+            f"{name} has duplicate {dim} labels ({len(repeated):,} of them: {examples(repeated)}). "
+            f"{way_out}, so that each occurs once."
+        )
+    return labels
+
+
+def find_labels(wanted: Any, available: Any, explain: Callable[[pd.Index], str]) -> np.ndarray:
+    """Where each wanted label is among the available. `explain` words the error for any absent."""
+    wanted, available = (x if isinstance(x, pd.Index) else pd.Index(x) for x in (wanted, available))
+    positions = available.get_indexer(wanted)
+    if (positions < 0).any():
+        raise ValueError(explain(wanted[positions < 0]))
+    return positions
+
+
+def region_names(values: np.ndarray) -> np.ndarray:
+    """Regions as strings, with `""` where there is none."""
+    series = pd.Series(values, dtype=object)
+    return series.where(series.notna(), "").to_numpy().astype(str)
+
+
+def region_order(names: np.ndarray) -> list[str]:
+    """The distinct regions: the three streams first, then the rest sorted."""
+    present = set(names.tolist()) - {""}
+    return [name for name in STREAMS if name in present] + sorted(present - set(STREAMS))
+
+
+def images_by_category(
+    labels: pd.Series, images: pd.Index, categories: Sequence[Any] | None, *, way_out: str
+) -> dict[Any, pd.Index]:
+    """The sorted images of each of `categories`; by default of every category, in sorted order.
+
+    A label for an image that is not there is refused: ids that are off by one look just like that.
+    """
+    labels = labels[labels.notna() & (labels != "")]
+    find_labels(
+        labels.index,
+        images,
+        lambda absent: (
+            f"{len(absent):,} of the {len(labels):,} labels match no image: they are for "
+            f"{examples(absent)}, and the images are {examples(images)}. "
+            + ("Name the images the same way in both." if len(absent) == len(labels) else way_out)
+        ),
+    )
+    present = labels.drop_duplicates().tolist()
+    present.sort(key=lambda name: (isinstance(name, str), name))
+    if not present:
+        raise ValueError("labels gives no image a category: every label is empty.")
+    chosen = present if categories is None else _checked_choice(categories, present)
+    return {name: labels.index[labels == name].sort_values() for name in chosen}
+
+
+def require_two_categories(members: dict[Any, pd.Index], min_images: int, chosen_by: str) -> None:
+    if len(members) != 2:
+        raise ValueError(
+            f"A contrast is between two categories, but {chosen_by} has {len(members):,}: "
+            f"{examples(members, 10)}. Choose two with categories=(first, second)."
+        )
+    for name, images in members.items():
+        if len(images) < min_images:
+            raise ValueError(
+                f"Each category needs at least {min_images} images, but {name!r} has "
+                f"{len(images)}: {examples(images)}. Label more images, or choose another."
+            )
+
+
+def _checked_choice(categories: Sequence[Any], present: list[Any]) -> list[Any]:
+    # A set has no order, and the order decides the sign of d.
+    is_list = np.ndim(np.asarray(categories, object)) == 1
+    chosen = list(np.asarray(categories, object)) if is_list else []
+    if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(present):
+        raise ValueError(
+            f"categories must be a list of different labels, from {examples(present, 20)}, "
+            f"but got {categories!r}."
+        )
+    return chosen
