@@ -13,9 +13,10 @@ import numpy as np
 from mapping import PROBLEMS, RADIUS, compile_kernels, labelled
 
 import neurotopo as nt
-from neurotopo.study import estimates
+from neurotopo.models.extraction.extractor import Extractor
+from neurotopo.study.analyses.encoding import fit_cost
+from neurotopo.study.analyses.mappings import mapping_cost
 from neurotopo.study.engine.worker import ONE_THREAD
-from neurotopo.study.jobs import make_extractor
 
 N_VOXELS, N_UNITS = 19_165, 25_088
 N_IMAGES = [10_000, 10_000, 6_234, 5_445, 10_000, 6_234, 10_000, 5_445]  # seen three times
@@ -30,8 +31,7 @@ def measure(title, estimate, function, *arguments, **options):
 
 def seconds_per_image(model):
     pictures = np.zeros((2, 425, 425, 3), np.uint8)
-    network = {"model": model, "weights": "untrained", "step": -1}
-    extractor = make_extractor(network, [], pictures, 0, "cpu")
+    extractor = Extractor(model, pictures, weights="untrained", device="cpu")
     start = time.process_time()
     list(extractor.batches([(0, 2)]))
     seconds = (time.process_time() - start) / 2
@@ -42,15 +42,15 @@ def seconds_per_image(model):
 def measure_tasks(problems):
     smooth = {"plateau": None, "progress": False, "source_radius": RADIUS}
     target, source = map(labelled, problems["brain_to_brain"]())
-    cost = estimates.mapping(N_VOXELS, N_VOXELS, 412, 25)
+    cost = mapping_cost(N_VOXELS, N_VOXELS, 412, 25)
     measure(
         "brain to brain", cost, nt.assign_smooth, source, target, target_radius=RADIUS, **smooth
     )
     voxels, units = problems["model_to_brain"](n_images=3_000)
     voxels, units = labelled(voxels), labelled(units, "unit")
-    cost = estimates.mapping(N_VOXELS, N_UNITS, 3_000, 25)
+    cost = mapping_cost(N_VOXELS, N_UNITS, 3_000, 25)
     measure("model to brain, 3,000 images", cost, nt.assign_smooth, voxels, units, **smooth)
-    cost = estimates.encoding(N_UNITS, N_VOXELS, 3_000, 1_000)
+    cost = fit_cost(N_UNITS, N_VOXELS, 3_000, 1_000)
     measure("encoding, 3,000 images", cost, nt.encode, units, voxels, test=0.1, progress=False)
 
 
@@ -58,16 +58,14 @@ def estimate_paper():
     models = ("tdann", "resnet50", "slowfast_r50", "fasterrcnn_resnet50_fpn")
     tdann, *others = map(seconds_per_image, models)
     layers = [50_176, N_UNITS, N_UNITS] * 14 + [100_352, 131_072]
-    between = estimates.mapping(N_VOXELS, N_VOXELS, 412, 25).seconds
-    onto = sum(estimates.mapping(N_VOXELS, N_UNITS, 0.9 * n, 25).seconds for n in N_IMAGES)
-    rivals = sum(estimates.mapping(N_VOXELS, N_VOXELS, 0.9 * n, 0).seconds for n in N_IMAGES)
+    between = mapping_cost(N_VOXELS, N_VOXELS, 412, 25).seconds
+    onto = sum(mapping_cost(N_VOXELS, N_UNITS, 0.9 * n, 25).seconds for n in N_IMAGES)
+    rivals = sum(mapping_cost(N_VOXELS, N_VOXELS, 0.9 * n, 0).seconds for n in N_IMAGES)
     parts = {
         "extraction": sum(N_IMAGES) * (2 * 14 * tdann + 2 * sum(others)),
         "mappings and competition": 56 * between + 14 * onto + 3 * rivals,
         "null mappings": 38 * (56 * between + 14 * onto),
-        "encoding": sum(
-            estimates.encoding(u, N_VOXELS, n, 1_000).seconds for u in layers for n in N_IMAGES
-        ),
+        "encoding": sum(fit_cost(u, N_VOXELS, n, 1_000).seconds for u in layers for n in N_IMAGES),
     }
     for name, seconds in parts.items():
         print(f"{name}: {seconds / 3600:.0f} h of one core")

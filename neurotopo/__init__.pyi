@@ -11,8 +11,9 @@ from .analysis.group.statistics import repeated_anova as repeated_anova
 from .analysis.group.statistics import t_test as t_test
 from .analysis.group.statistics import tukey_test as tukey_test
 from .analysis.group.statistics import wilcoxon_test as wilcoxon_test
-from .analysis.nulls.mappings import compare_to_null as compare_to_null
 from .analysis.nulls.mappings import null_mappings as null_mappings
+from .analysis.nulls.ranking import compare_group_to_null as compare_group_to_null
+from .analysis.nulls.ranking import compare_to_null as compare_to_null
 from .analysis.nulls.replicates import null_mapping as null_mapping
 from .analysis.similarity.comparison import compare_rdms as compare_rdms
 from .analysis.similarity.contrast import category_contrast as category_contrast
@@ -31,8 +32,8 @@ from .datasets.files.rdms import open_rdms as open_rdms
 from .datasets.files.responses import open_responses as open_responses
 from .datasets.nsd.ingest import ingest_nsd as ingest_nsd
 from .datasets.nsd.responses import open_nsd as open_nsd
+from .datasets.registry import open_stimuli as open_stimuli
 from .datasets.simulation import simulate as simulate
-from .datasets.stimuli import open_stimuli as open_stimuli
 from .datasets.trials import average_repeats as average_repeats
 from .datasets.trials import estimate_ncsnr as estimate_ncsnr
 from .datasets.trials import zscore_runs as zscore_runs
@@ -51,8 +52,10 @@ from .plot.group.bars import plot_correspondence as plot_correspondence
 from .plot.group.bars import plot_encoding as plot_encoding
 from .plot.group.curves import plot_against_alpha as plot_against_alpha
 from .plot.group.curves import plot_smoothness as plot_smoothness
+from .plot.group.nulls import plot_against_null as plot_against_null
 from .plot.group.shares import plot_shares as plot_shares
 from .plot.sheet import plot_sheet as plot_sheet
+from .plot.sheet import plot_sheets as plot_sheets
 from .plot.similarity import plot_category_contrast as plot_category_contrast
 from .plot.similarity import plot_category_histograms as plot_category_histograms
 from .plot.similarity import plot_rdm as plot_rdm

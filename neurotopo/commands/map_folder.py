@@ -16,10 +16,10 @@ from neurotopo.plot.cortex.flatmap import plot_flatmap
 from neurotopo.plot.sheet import plot_sheet
 from neurotopo.runtime.extras import require_extra
 from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.independence import held_out_images
 from neurotopo.schema.mappings import SIDES, regions_of
 from neurotopo.schema.responses import is_simulated, same_images, single_subject
 from neurotopo.store import is_store, save
-from neurotopo.study.holdout import held_out_images
 
 _OUTPUTS = ("mapping.zarr", "scores.zarr", "flatmap.png", "sheet.png", "summary.txt")
 

@@ -31,7 +31,10 @@ def extract_command(
         Path | None, typer.Option(help="The position files of a released tdann checkpoint.")
     ] = None,
     step: Annotated[int, typer.Option(help="A recurrent layer's time step; -1 is the last.")] = -1,
-    seed: Annotated[int, typer.Option(help="Of untrained weights.")] = 0,
+    max_units: Annotated[
+        int | None, typer.Option(help="Keep a sample of this many units of each layer.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Of untrained weights, and of the sample.")] = 0,
     batch_size: Annotated[int | None, typer.Option(help="Images at a time.")] = None,
     device: Annotated[str | None, typer.Option(help="By default a GPU if there is one.")] = None,
     overwrite: Annotated[
@@ -61,6 +64,7 @@ def extract_command(
         weights=weights,
         positions=positions,
         step=step,
+        max_units=max_units,
         seed=seed,
         batch_size=batch_size,
         device=device,
@@ -75,11 +79,11 @@ def _open_images(path: Path) -> Any:
     import numpy as np
     import xarray as xr
 
-    from neurotopo.store import is_store, load
+    from neurotopo.store.read import is_zarr, load
 
     if path.suffix.lower() == ".npy":
         return np.load(path, mmap_mode="r")
-    if not is_store(path):
+    if not is_zarr(path):
         return path
     if not isinstance(stimuli := load(path), xr.DataArray):
         raise ValueError(f"{path} holds a result, not images.")

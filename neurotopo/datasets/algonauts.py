@@ -8,15 +8,18 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask import delayed
+from numpy.typing import ArrayLike
 
 from neurotopo.catalog import catalog_entry
 from neurotopo.datasets.files.arrays import read_array
 from neurotopo.datasets.files.parsing import reading
+from neurotopo.datasets.files.pictures import read_image
 from neurotopo.datasets.files.regions import in_regions, name_codes
 from neurotopo.datasets.files.surfaces import fsaverage_resolution
 from neurotopo.datasets.nsd.atlases import Wanted, choose_atlas, numbered
 from neurotopo.datasets.nsd.copies import BLOCK
 from neurotopo.datasets.roots import local_root
+from neurotopo.datasets.stimuli import chosen_images, lazy_pictures
 from neurotopo.datasets.subjects import Subjects, open_subjects
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike, local_path
@@ -76,7 +79,7 @@ def open_algonauts(
         return responses[regions != "" if wanted is None else in_regions(regions, wanted, names)]
 
     def open_one(number: int) -> xr.DataArray:
-        images = np.array(list(image_files(roots, number, split)))
+        images = np.array(list(_image_files(roots, number, split)))
         sides = [open_hemisphere(number, side, images) for side in hemispheres(hemi)]
         responses = xr.concat(sides, "voxel", coords="minimal", compat="override")
         if not len(responses):
@@ -86,7 +89,33 @@ def open_algonauts(
     return open_subjects(subject, N_SUBJECTS, open_one)
 
 
-def image_files(roots: Sequence[Path], subject: int, split: str) -> dict[int, Path]:
+def algonauts_pictures(images: ArrayLike | None, root: PathLike | None) -> xr.DataArray:
+    files = _all_image_files(local_root("algonauts", root))
+    labels = chosen_images(images, np.array(sorted(files)))
+    paths = [files[label] for label in labels]
+    stamps = [path.stat().st_mtime_ns for path in paths]
+    return lazy_pictures(_read_pictures, np.array(paths, str), labels, stamps)
+
+
+def _read_pictures(paths: np.ndarray) -> np.ndarray:
+    return np.stack([np.asarray(read_image(path)) for path in paths])
+
+
+def _all_image_files(folder: Path) -> dict[int, Path]:
+    pattern = catalog_entry("algonauts").layout["images"]
+    files: dict[int, Path] = {}
+    for subject in range(1, N_SUBJECTS + 1):
+        for split, long_name in SPLITS.items():
+            if (folder / pattern.format(subject=subject, split=long_name)).exists():
+                files = _image_files([folder], subject, split) | files
+    if not files:
+        raise FileNotFoundError(
+            f"{folder} has no folder like {pattern.format(subject=1, split='training')}."
+        )
+    return files
+
+
+def _image_files(roots: Sequence[Path], subject: int, split: str) -> dict[int, Path]:
     """Each nsdId's file, in the order of the rows. Names are like train-0001_nsd-00013.png."""
     relative = (
         catalog_entry("algonauts").layout["images"].format(subject=subject, split=SPLITS[split])

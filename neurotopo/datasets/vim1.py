@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from neurotopo.catalog import catalog_entry
 from neurotopo.datasets.files.arrays import read_array
 from neurotopo.datasets.files.regions import in_regions, name_codes
 from neurotopo.datasets.roots import local_root
+from neurotopo.datasets.stimuli import as_pictures, chosen_images
 from neurotopo.runtime.paths import PathLike
 from neurotopo.schema.options import examples, require_choice
 
@@ -76,7 +78,15 @@ def open_vim1(
     return responses[is_complete, (splits == split) | (split == "all")]
 
 
-def vim1_pixels(root: PathLike | None, full_resolution: bool) -> np.ndarray:
+def vim1_pictures(
+    images: ArrayLike | None, root: PathLike | None, full_resolution: bool = False
+) -> xr.DataArray:
+    pixels = _pixels(root, full_resolution)
+    labels = chosen_images(images, np.arange(len(pixels)))
+    return as_pictures(pixels[labels], labels)
+
+
+def _pixels(root: PathLike | None, full_resolution: bool) -> np.ndarray:
     """(image, height, width) uint8. The files' own range, over all images, becomes 0 to 255."""
     if full_resolution:
         folder = local_root("vim1", root)
@@ -87,7 +97,7 @@ def vim1_pixels(root: PathLike | None, full_resolution: bool) -> np.ndarray:
                 raise FileNotFoundError(f"{folder / pattern} is missing.")
             parts += map(read_array, files)
         # A missing file would shift the label of every later image.
-        if (found := sum(map(len, parts))) != (expected := len(vim1_pixels(root, False))):
+        if (found := sum(map(len, parts))) != (expected := len(_pixels(root, False))):
             raise FileNotFoundError(f"The full-resolution files hold {found} of {expected} images.")
     else:
         path = _data_file(root, "stimuli")

@@ -1,5 +1,7 @@
 """Maps on a model's cortical sheet."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -7,9 +9,9 @@ from matplotlib.collections import EllipseCollection
 
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of
-from neurotopo.plot.colouring import color_points
-from neurotopo.plot.style import axes_or_new, note_simulation
-from neurotopo.schema.mappings import Side, is_mapping, layout_side
+from neurotopo.plot.colouring import color_points, strong_correlation
+from neurotopo.plot.style import as_text, axes_or_new, note_simulation, panel_grid
+from neurotopo.schema.mappings import Side, is_mapping, layout_side, other_side, side_of
 
 _NO_VALUE = (0.9, 0.9, 0.9, 1.0)
 
@@ -69,3 +71,26 @@ def plot_sheet(
         coloring.add_legend(ax)
     note_simulation(ax, data)
     return ax
+
+
+def plot_sheets(mappings: Mapping[str, xr.Dataset]) -> np.ndarray:
+    """A column for each named mapping, on one scale: its partners' regions above their y.
+
+    Returns the (row, column) axes.
+    """
+    partners = [side_of(m, other_side(layout_side(m, None))) for m in mappings.values()]
+    scales: dict[str, dict] = {"roi": {}}
+    if all("y" in points.coords for points in partners):
+        heights = np.concatenate([points["y"].values for points in partners])
+        scales["y"] = {"vmin": np.nanmin(heights), "vmax": np.nanmax(heights)}
+    side = 3.2 if len(mappings) < 5 else 2.2
+    # The legends of the last column need room of their own.
+    axes = panel_grid(len(scales), len(mappings), (side + 2.2 / len(mappings), side + 0.7))
+    opaque_at = strong_correlation(np.concatenate([m["r"].values for m in mappings.values()]))
+    for column, (title, mapping) in zip(axes.T, mappings.items(), strict=True):
+        for ax, (color, scale) in zip(column, scales.items(), strict=True):
+            legend = ax in axes[:, -1]
+            plot_sheet(mapping, color, opaque_at=opaque_at, legend=legend, ax=ax, **scale)
+            ax.set_anchor("E")
+        column[0].set_title(as_text(title))
+    return axes

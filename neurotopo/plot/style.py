@@ -1,14 +1,18 @@
 """What all figures share: colours, axes, and the mark on simulated data."""
 
+from typing import Any
+
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from neurotopo.schema.responses import is_simulated
 
 STREAM_COLORS = {"ventral": "#e0479e", "lateral": "#2f7fd8", "parietal": "#2ca25f"}
+_SIMULATION_NOTE = "simulation-note"
 _OTHER_COLORS = ("#e69f00", "#7b52ab", "#17becf", "#d62728", "#8c564b", "#bcbd22", "#1b2a6b")
 
 
@@ -24,6 +28,12 @@ def region_colors(names: list[str]) -> dict[str, str]:
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float]) -> Axes:
     return ax if ax is not None else plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def panel_grid(n_rows: int, n_columns: int, size: tuple[float, float], **options: Any) -> Any:
+    """(row, column) axes of a new figure, each of this size."""
+    options |= {"figsize": (size[0] * n_columns, size[1] * n_rows), "layout": "constrained"}
+    return plt.subplots(n_rows, n_columns, squeeze=False, **options)[1]
 
 
 def as_text(label: object) -> str:
@@ -43,5 +53,13 @@ def note_simulation(ax: Axes, *data: xr.DataArray | xr.Dataset) -> None:
             va="bottom",
             color="0.25",
             style="italic",
+            gid=_SIMULATION_NOTE,
             bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 2},
         )
+
+
+def note_simulation_once(figure: Figure) -> None:
+    """One mark for a whole figure, in place of each panel's."""
+    for note in figure.findobj(lambda artist: artist.get_gid() == _SIMULATION_NOTE):
+        note.remove()
+    figure.suptitle("Simulated data", x=0.995, ha="right", size=9, style="italic", color="0.3")

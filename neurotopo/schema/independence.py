@@ -1,6 +1,5 @@
 """Test sets and cross-validation folds that keep the repeats of a stimulus together."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from neurotopo.schema.labels import find_labels
 from neurotopo.schema.options import examples, require_count, require_fraction
-from neurotopo.schema.responses import MIN_IMAGES, image_order
+from neurotopo.schema.responses import MIN_IMAGES, image_order, shown_by
+from neurotopo.store.digests import digest
 
 _UNITS_SAMPLED = 256
 _VALUES_PER_READ = 2**25
@@ -75,13 +76,25 @@ def split_images(
     return Split(images, by_fold, np.bincount(fold), np.flatnonzero(is_test))
 
 
+def held_out_images(responses: xr.DataArray, fraction: float, seed: int | None) -> pd.Index:
+    """The images that `split_images` holds out with this seed; with None, the last by label."""
+    order = np.argsort(responses["image"].values)
+    shown = pd.factorize(responses[shown_by(responses)].values[order], sort=seed is None)[0]
+    is_test = _drawn(shown, fraction, None if seed is None else np.random.default_rng(seed))
+    if fraction and min(len(set(shown[part])) for part in (is_test, ~is_test)) < MIN_IMAGES:
+        raise ValueError(
+            f"Too few images: holding out {fraction:.0%} of {shown.max() + 1} leaves fewer than "
+            f"{MIN_IMAGES} to fit or to test on. Change the test fraction."
+        )
+    return pd.Index(responses["image"].values[order][is_test])
+
+
 def _test_mask(
     test: Any, images: pd.Index, stimulus: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     if isinstance(test, float | np.floating):
         require_fraction("test", test)
-        n_stimuli = stimulus.max() + 1
-        return rng.permutation(n_stimuli)[stimulus] < round(test * n_stimuli)
+        return _drawn(stimulus, test, rng)
     if isinstance(test, xr.DataArray) and test.dtype == bool and test.dims == ("image",):
         test = test["image"].values[test.values]
     labels = np.asarray(list(test) if isinstance(test, set | frozenset) else test)
@@ -90,13 +103,22 @@ def _test_mask(
             "test must be a list of image labels, a boolean DataArray on 'image', or a fraction, "
             f"but got {labels.dtype} values of shape {labels.shape}."
         )
-    wanted = pd.Index(labels)
-    if len(unknown := wanted[~wanted.isin(images)]):
-        raise ValueError(
-            f"test lists {len(unknown):,} labels ({examples(unknown)}) that are not among the "
+    held_out = find_labels(
+        labels,
+        images,
+        lambda absent: (
+            f"test lists {len(absent):,} labels ({examples(absent)}) that are not among the "
             f"images ({examples(images)})."
-        )
-    return images.isin(wanted)
+        ),
+    )
+    return np.isin(np.arange(len(images)), held_out)
+
+
+def _drawn(stimulus: np.ndarray, fraction: Any, rng: np.random.Generator | None) -> np.ndarray:
+    """Which images are held out: those of random stimuli, or without `rng` of the last."""
+    n_stimuli = stimulus.max() + 1
+    rank = np.arange(n_stimuli)[::-1] if rng is None else rng.permutation(n_stimuli)
+    return rank[stimulus] < round(fraction * n_stimuli)
 
 
 def _stated_folds(
@@ -143,4 +165,4 @@ def _identical_images(features: xr.DataArray, images: pd.Index) -> np.ndarray:
 
 
 def _digests(values: np.ndarray) -> np.ndarray:
-    return np.array([hashlib.blake2b(column.tobytes()).hexdigest() for column in values.T], object)
+    return np.array([digest([column]) for column in values.T], object)

@@ -64,7 +64,7 @@ def images_by_category(
         images,
         lambda absent: (
             f"{len(absent):,} of the {len(labels):,} labels match no image: they are for "
-            f"{examples(absent)}, and the images are {examples(images)}. "
+            f"{examples(absent)}, and the data set has {examples(images)}. "
             + ("Name the images the same way in both." if len(absent) == len(labels) else way_out)
         ),
     )

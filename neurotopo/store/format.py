@@ -1,10 +1,8 @@
-"""The layout of a store, and the seal that marks it as finished."""
+"""What is given to xarray to write, so that it reads back unchanged whoever opens it."""
 
 import json
-import math
-import uuid
+import re
 from collections.abc import Hashable, Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,102 +10,64 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-import zarr
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, Crc32cCodec
 
-FORMAT_VERSION = 1
-KEY = "neurotopo"  # the root attribute that holds the seal
+from neurotopo.store.seal import DRAFT, KEY, is_seal
+
 ARRAY_NAME = "data_array"
+# Zarr skips chunks of nothing but the fill value by default, and then a lost one looks like them.
+ZARR_OPTIONS: dict[str, Any] = {"consolidated": False, "write_empty_chunks": True}
+_CODECS = (BloscCodec(cname="lz4", clevel=5, shuffle="noshuffle"), Crc32cCodec())
 _CHUNK_BYTES = 2**25
+_SHIELD = "neurotopo_attrs"
+_ACTED_ON = re.compile(r"_.*|scale_factor|add_offset|missing_value|dtype|coordinates|calendar")
+_TIME_UNITS = re.compile(r".*since.*|\w*(second|minute|hour|day)s?", re.IGNORECASE)
 
 
-class StoreError(OSError):
-    """A store is unfinished, damaged, replaced or not neurotopo's."""
-
-
-def is_store(path: Path) -> bool:
-    """Whether neurotopo finished a store here."""
-    try:
-        read_seal(path)
-    except (StoreError, FileNotFoundError):
-        return False
-    return True
-
-
-def read_seal(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        raise FileNotFoundError(f"There is no store at {path}.")
-    try:
-        return json.loads((path / "zarr.json").read_bytes())["attributes"][KEY]
-    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError):
-        raise StoreError(
-            f"{path} is unfinished, or was not written by nt.save. Write it again; "
-            "for other programs' Zarr stores use xarray.open_zarr."
-        ) from None
-
-
-def create_arrays(obj: xr.DataArray | xr.Dataset, folder: Path) -> list[tuple[Any, zarr.Array]]:
-    """Lay out a store. Return the values of each variable with the empty array to write them to."""
+def lay_out(obj: xr.DataArray | xr.Dataset, folder: Path, *, compute: bool = True) -> None:
+    """Write an unsealed store. Without `compute`, the lazy values are left to be filled in."""
     dataset = _as_dataset(obj)
-    group = zarr.create_group(folder, attributes=_as_json(dataset.attrs))
-    arrays = []
-    for name, variable in dataset.variables.items():
-        values = _storable(name, variable)
-        is_text = values.dtype.kind == "T"
-        array = group.create_array(
-            str(name),
-            shape=values.shape,
-            dtype=str if is_text else values.dtype,
-            chunks=_chunk_shape(values),
-            compressors=BloscCodec(cname="lz4", clevel=5, shuffle="noshuffle"),
-            dimension_names=[str(dim) for dim in variable.dims],
-            attributes=_as_json(variable.attrs),
-            # Zarr skips all-zero chunks by default, and then a lost chunk looks like zeros.
-            config={"write_empty_chunks": True},
-        )
-        arrays.append((values, array))
-    return arrays
+    variables = {name: _storable(name, variable) for name, variable in dataset.variables.items()}
+    # xarray lists coordinates with spaces between them; the seal remembers those that have one.
+    coords = {name: variables.pop(name) for name in dataset.coords if " " not in str(name)}
+    stored = xr.Dataset(variables, coords, shielded(_as_json(dataset.attrs)) | DRAFT)
+    stored.to_zarr(folder, zarr_format=3, compute=compute, **ZARR_OPTIONS)  # type: ignore[call-overload]
 
 
-def seal(obj: xr.DataArray | xr.Dataset, folder: Path) -> None:
-    """Mark a store as finished, provided that every chunk is there."""
-    dataset = _as_dataset(obj)
-    group = zarr.open_group(folder, mode="r+")
-    sizes = {}
-    for name, array in group.arrays():
-        n_chunks, sizes[name] = chunk_inventory(folder / name)
-        if n_chunks != math.prod(array.cdata_shape):
-            raise StoreError(
-                f"Only {n_chunks:,} of the {math.prod(array.cdata_shape):,} chunks of '{name}' "
-                f"reached {folder.parent}. On a cluster, every worker must see that folder."
-            )
-    is_array = isinstance(obj, xr.DataArray)
-    details: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "written_by": version("neurotopo"),
-        "id": uuid.uuid4().hex,
+def contents_of(obj: xr.DataArray | xr.Dataset) -> dict[str, Any]:
+    """What the seal must remember, since Zarr does not."""
+    dataset, is_array = _as_dataset(obj), isinstance(obj, xr.DataArray)
+    return {
         "type": "DataArray" if is_array else "Dataset",
         "name": _as_json(obj.name) if is_array else None,
         "variables": list(dataset.data_vars),
         "coordinates": list(dataset.coords),
-        "bytes": sizes,
     }
-    group.attrs[KEY] = details
 
 
-def chunk_inventory(array_folder: Path) -> tuple[int, int]:
-    """The number of an array's chunk files, and their total size."""
-    top = array_folder / "c"
-    files = [top] if top.is_file() else top.rglob("[0-9]*")
-    sizes = [f.stat().st_size for f in files if (f == top or f.name.isdigit()) and f.is_file()]
-    return len(sizes), sum(sizes)
+def shielded(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Nest the attributes that xarray would act on when it opens a store, such as scale_factor."""
+    hidden = {
+        name: value
+        for name, value in attrs.items()
+        if _ACTED_ON.fullmatch(name) or (name == "units" and _TIME_UNITS.fullmatch(str(value)))
+    }
+    plain = {name: value for name, value in attrs.items() if name not in hidden}
+    return plain | {_SHIELD: hidden} if hidden else plain
+
+
+def unshielded(attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    return {name: value for name, value in attrs.items() if name != _SHIELD} | attrs.get(
+        _SHIELD, {}
+    )
 
 
 def _as_dataset(obj: xr.DataArray | xr.Dataset) -> xr.Dataset:
     if not isinstance(obj, xr.DataArray | xr.Dataset):
         raise TypeError(f"Only a DataArray or a Dataset can be saved, not a {type(obj).__name__}.")
     dataset = obj.to_dataset(name=ARRAY_NAME) if isinstance(obj, xr.DataArray) else obj
-    if KEY in dataset.attrs:
+    # What xarray opened from one of our stores still has that store's seal, which is written over.
+    if KEY in dataset.attrs and not is_seal(dataset.attrs[KEY]):
         raise ValueError(f"The attribute name '{KEY}' is reserved. Rename it to save this.")
     for name in {*dataset.variables, *dataset.dims}:
         if not isinstance(name, str) or not name.strip(".") or {"/", "\\"} & set(name):
@@ -118,7 +78,16 @@ def _as_dataset(obj: xr.DataArray | xr.Dataset) -> xr.Dataset:
     return dataset
 
 
-def _storable(name: Hashable, variable: xr.Variable) -> Any:
+def _storable(name: Hashable, variable: xr.Variable) -> xr.Variable:
+    values = _storable_values(name, variable)
+    chunks = _chunk_shape(values)
+    # One task to a chunk: tasks that share a chunk would overwrite each other.
+    values = values.rechunk(chunks) if isinstance(values, da.Array) else values
+    encoding = {"chunks": chunks, "compressors": _CODECS, "_FillValue": None}
+    return xr.Variable(variable.dims, values, shielded(_as_json(variable.attrs)), encoding)
+
+
+def _storable_values(name: Hashable, variable: xr.Variable) -> Any:
     if isinstance(variable.dtype, np.dtype) and variable.dtype.kind not in "OUST":
         data = variable.data if variable.size else variable.values
         return data.astype(data.dtype.newbyteorder("="), copy=False)

@@ -1,14 +1,39 @@
 """Reading a study file, with every mistake reported by its key."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pydantic
 import yaml
 
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.study.settings import Study
+from neurotopo.study.analyses import ANALYSES
+from neurotopo.study.analyses.interface import Options
+from neurotopo.study.settings import Keys, Settings
+
+_OPTIONS: dict[str, Any] = {
+    key: (options | None, None)
+    for analysis in ANALYSES
+    for key, options in analysis.options.items()
+}
+_AnyAnalyses: Any = pydantic.create_model("AnyAnalyses", __base__=Keys, **_OPTIONS)
+
+
+class _Analyses(_AnyAnalyses):
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _bare_headings_count(cls, given: Any) -> Any:
+        if not given:
+            raise ValueError(f"needs one or more of {', '.join(cls.model_fields)}")
+        if isinstance(given, dict):
+            return {name: {} if value is None else value for name, value in given.items()}
+        return given
+
+
+class Study(Settings):
+    analyses: _Analyses
+
+    def chosen(self) -> dict[str, Options]:
+        return {key: options for key, options in self.analyses if options is not None}
 
 
 class _Loader(yaml.SafeLoader):
@@ -56,12 +81,3 @@ def _describe(mistake: Any) -> str:
     if mistake["type"] not in ("value_error", "missing"):
         text += f", but is {mistake['input']!r}"
     return f"{key}: {text}" if key else text
-
-
-@contextmanager
-def blaming(key: str) -> Iterator[None]:
-    """Name the key whose value turns out not to work."""
-    try:
-        yield
-    except (ValueError, TypeError, OSError) as error:
-        raise ValueError(f"{key}: {error}") from error

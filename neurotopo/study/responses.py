@@ -1,35 +1,39 @@
-"""The tasks that make a study's responses. Planning checks and fetches what they will need."""
+"""The tasks that make a study's responses, and split their images.
+
+Planning opens whatever the workers will, and so checks and fetches it beforehand.
+"""
 
 import time
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
+import neurotopo as nt
+from neurotopo.datasets.files.pictures import by_label, find_images
+from neurotopo.datasets.registry import DATASETS
 from neurotopo.datasets.roots import locate
 from neurotopo.fsaverage import template_for
-from neurotopo.runtime.extras import require_extra
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.resources import n_threads
-from neurotopo.schema.labels import region_names, region_order
-from neurotopo.schema.options import examples
-from neurotopo.schema.responses import is_simulated, points_of
-from neurotopo.study import estimates
-from neurotopo.study.engine.tasks import Plan, Task
-from neurotopo.study.file import blaming
-from neurotopo.study.inputs import (
-    Settings,
-    fingerprint,
-    layer_names,
-    open_activations,
-    open_brain,
-    open_pictures,
-)
-from neurotopo.study.settings import Network, Study
+from neurotopo.schema.independence import held_out_images
+from neurotopo.schema.labels import find_labels, region_names, region_order
+from neurotopo.schema.options import examples, require_choice
+from neurotopo.schema.responses import MIN_IMAGES, is_simulated, points_of, single_subject
+from neurotopo.store.digests import digest
+from neurotopo.study.engine.tasks import BYTES_PER_SECOND, Cost, Plan, Tags, Task
+from neurotopo.study.settings import Settings, blaming
 
 Subject = int | str
+Given = dict[str, Any]  # a section of the study file, as a task's parameter
+_CHUNKS = {"image": -1, "voxel": 2048, "unit": 2048}
 
 
 @dataclass(frozen=True)
@@ -40,161 +44,286 @@ class Brain:
     regions: list[str]
     places: xr.Dataset | None  # its points, if they have positions
 
+    def require_regions(self, names: Iterable[str], key: str) -> None:
+        if unknown := [name for name in names if name not in self.regions]:
+            raise ValueError(
+                f"{key} names {examples(unknown)}; the regions are {examples(self.regions, 30)}"
+            )
+
 
 @dataclass(frozen=True)
 class Activations:
     task: Task
     layers: list[str]
-    places: xr.Dataset | None  # its points, if they have positions
+    places: xr.Dataset | None
+    tags: Tags
 
 
-class Sources:
-    def __init__(self, study: Study, plan: Plan) -> None:
-        self.study, self.plan = study, plan
-        self.data: Settings = study.data.model_dump(
-            exclude_none=True, exclude={"subjects", "stores"}
-        )
+class Responses:
+    """What analyses plan with. Asking for something adds its task to `plan`."""
+
+    def __init__(self, study: Settings) -> None:
+        self.study, self.plan = study, Plan()
+        self.data: Given = study.data.model_dump(exclude_none=True, exclude={"subjects", "stores"})
         self._probes: dict[str, tuple[xr.DataArray, str, str, float]] = {}
         self._pictures: dict[Subject, str] = {}
         with blaming("data"):
-            if self.data["kind"] in ("nsd", "algonauts", "vim1"):
+            if self.data["kind"] in DATASETS:
                 # Workers need not have this process's environment or catalog.
                 root = locate(self.data["kind"], self.data.get("root"))
                 self.data["root"] = root if "://" in root else str(local_path(root))
-            subjects = study.data.subject_names()
-            self.brains: dict[Subject, Brain] = {s: self._brain(s) for s in subjects}
+            self.brains = {subject: self._brain(subject) for subject in study.data.subject_names()}
 
     def _brain(self, subject: Subject) -> Brain:
         data = {key: value for key, value in self.data.items() if key != "images"}
-        stores = self.study.data.stores
-        if stores:
+        if stores := self.study.data.stores:
             data["store"] = stores[str(subject)]
-        brain = open_brain(data, subject, self.study.seed)
-        regions = region_order(region_names(np.ravel(brain.coords.get("roi", ""))))
+        if data["kind"] == "simulated":
+            data["seed"] = self.study.seed
+        responses = _open_brain(data, subject)
+        regions = region_order(region_names(np.ravel(responses.coords.get("roi", ""))))
         if not regions:
             raise ValueError(
                 f"subject {subject} has no regions; give its store the coordinate 'roi'"
             )
-        if "stimulus" in brain.coords:
+        if "stimulus" in responses.coords:
             raise ValueError(f"subject {subject} has single trials; use nt.average_repeats first")
-        self.plan.is_simulated |= is_simulated(brain)
+        self.plan.is_simulated |= is_simulated(responses)
         parameters = {"data": data, "subject": subject}
-        if "surface" in brain.coords and "x" not in brain.coords:
+        if "surface" in responses.coords and "x" not in responses.coords:
             # Here, since the workers may have no network.
-            parameters["geometry"] = str(template_for(brain["surface"].item()).folder)
-        # An ingested copy has another dask name than the raw files, but the same values.
-        values = {"nsd": brain.attrs.get("source_files"), "simulated": "seeded"}.get(data["kind"])
-        n_bytes = 0.0
-        if data["kind"] == "nsd":
-            n_sessions, n_sides = len(brain.attrs["sessions"]), len(set(brain["hemi"].values))
-            n_bytes = 4.9e8 * n_sessions * n_sides * (brain["vertex"].max().item() / 163_842)
-        if data["kind"] == "simulated":
-            parameters["seed"] = self.study.seed
-        task = Task(
-            "brain",
-            f"read subject {subject}",
-            parameters,
-            cost=estimates.copying(brain.shape[0], brain.shape[1], n_bytes),
-            outside=fingerprint(brain, values=values),
-            shape=(brain.shape[0], brain.shape[1]),
-        )
-        n_shared = int(np.sum(brain.coords["shared"].values)) if "shared" in brain.coords else 0
-        return Brain(
-            self.plan.add(task), brain.get_index("image"), n_shared, regions, _places(brain)
-        )
+            parameters["geometry"] = str(template_for(responses["surface"].item()).folder)
+        values, n_bytes = "seeded" if "seed" in data else None, 0.0
+        if dataset := DATASETS.get(data["kind"]):
+            # An ingested copy has another dask name than the raw files, but the same values.
+            values, n_bytes = responses.attrs.get("source_files"), dataset.bytes_read(responses)
+        shape = responses.shape[0], responses.shape[1]
+        cost, outside = _copying(shape, n_bytes), _fingerprint(responses, values)
+        task = Task(brain, f"read subject {subject}", parameters, {}, cost, outside, shape)
+        n_shared = int(np.sum(responses.coords.get("shared", 0)))
+        images = responses.get_index("image")
+        return Brain(self.plan.add(task), images, n_shared, regions, _places(responses))
 
     def activations(self, name: str, subject: Subject, *, one_layer: bool) -> Activations:
         """A network's `layer`, or else its `layers`, on the images that a subject saw."""
         network = self.study.networks[name]
-        settings = network.model_dump(
-            exclude_none=True, exclude={"layer", "layers", "objective", "alpha"}
-        )
+        labels = network.model_dump(include={"objective", "alpha"})
+        given = network.model_dump(exclude_none=True, exclude={"layer", "layers", *labels})
+        single = [network.layer] if network.layer else []
+        layers = single or (network.layers or [])[-1:] if one_layer else network.layers or single
         with blaming(f"networks.{name}"):
-            if network.model is not None:
-                return self._extracted(name, settings, subject, one_layer)
             if network.simulated is not None:
                 if self.data["kind"] != "simulated":
                     raise ValueError("a simulated network needs data of kind: simulated")
-                settings["salt"] = 0 if network.simulated.related else zlib.crc32(name.encode())
-            return self._stored(name, settings, subject, one_layer)
+                given["salt"] = 0 if network.simulated.related else zlib.crc32(name.encode())
+            make = self._stored if network.model is None else self._extracted
+            task, units = make(given, layers, subject, one_layer)
+        task = self.plan.add(replace(task, title=f"{task.title} {name} for subject {subject}"))
+        tags = {"network": name, **labels, "subject": subject}
+        return Activations(task, _layer_names(units) or [name], _places(units), tags)
 
     def _stored(
-        self, name: str, settings: Settings, subject: Subject, one_layer: bool
-    ) -> Activations:
-        network, brain, seed = self.study.networks[name], self.brains[subject], self.study.seed
-        layers = _asked_layers(network, one_layer)
-        responses = open_activations(settings, layers, brain.images.to_numpy(), seed)
-        self.plan.is_simulated |= is_simulated(responses)
-        if one_layer and len(layers := layer_names(responses)) > 1:
+        self, network: Given, layers: list[str], subject: Subject, one_layer: bool
+    ) -> tuple[Task, xr.DataArray]:
+        images, seed = self.brains[subject].images, self.study.seed
+        units = activations(image_list(images), network, layers, seed)
+        self.plan.is_simulated |= is_simulated(units)
+        if len(layers := _layer_names(units)) > 1 and one_layer:
             raise ValueError(f"choose the layer to map with layer: {examples(layers, 20)}")
-        task = Task(
-            "activations",
-            f"read {name} for subject {subject}",
-            {"network": settings, "layers": layer_names(responses), "seed": seed},
-            {"images": self.image_list(brain.images)},
-            estimates.copying(*responses.shape),
-            fingerprint(responses, values="seeded" if network.simulated else None),
-            (responses.shape[0], responses.shape[1]),
-        )
-        return Activations(
-            self.plan.add(task), layer_names(responses) or [name], _places(responses)
-        )
+        parameters = {"network": network, "layers": layers, "seed": seed}
+        inputs, shape = {"images": self.image_list(images)}, (units.shape[0], units.shape[1])
+        outside = _fingerprint(units, "seeded" if "simulated" in network else None)
+        return Task(activations, "read", parameters, inputs, _copying(shape), outside, shape), units
 
     def _extracted(
-        self, name: str, settings: Settings, subject: Subject, one_layer: bool
-    ) -> Activations:
-        brain = self.brains[subject]
+        self, network: Given, layers: list[str], subject: Subject, one_layer: bool
+    ) -> tuple[Task, xr.DataArray]:
+        images = self.brains[subject].images
+        data: Given = {
+            key: self.data[key] for key in ("kind", "root", "images") if key in self.data
+        }
         if subject not in self._pictures:
-            self._pictures[subject] = fingerprint(open_pictures(self.data, np.sort(brain.images)))
-        asked = _asked_layers(self.study.networks[name], one_layer)
-        if (key := repr((settings, asked, one_layer))) not in self._probes:
-            self._probes[key] = self._probe(settings, asked, brain, one_layer)
-        template, weights, units, seconds = self._probes[key]
-        shape, layers = (template.sizes["unit"], len(brain.images)), layer_names(template)
-        pictures = {key: self.data[key] for key in ("kind", "root", "images") if key in self.data}
-        parameters = {"network": settings, "layers": layers, "seed": self.study.seed}
-        task = Task(
-            "extract",
-            f"extract {name} for subject {subject}",
-            {**parameters, "data": pictures, "weights": weights},
-            {"images": self.image_list(brain.images)},
-            estimates.extraction(*shape, seconds),
-            self._pictures[subject] + units,
-            shape,
-        )
-        return Activations(self.plan.add(task), layers, _places(template))
-
-    def _probe(
-        self, settings: Settings, layers: list[str], brain: Brain, one_layer: bool
-    ) -> tuple[xr.DataArray, str, str, float]:
-        """Show the model one picture, which also downloads its weights while that is possible."""
-        require_extra("models", "torch", purpose="Extracting activations")
-        from neurotopo.models.extraction.sampling import sample_template
-        from neurotopo.models.networks.weights import state_digest
-        from neurotopo.study.jobs import make_extractor
-
-        pictures = open_pictures(self.data, brain.images.to_numpy()[:1])
-        extractor = make_extractor(settings, layers, pictures, self.study.seed, "cpu", one_layer)
-        start = time.perf_counter()
-        extractor.respond(extractor.first_input[None])
-        seconds = (time.perf_counter() - start) * min(n_threads(), 2)
-        template = sample_template(extractor, settings.get("max_units"), self.study.seed)
-        units = fingerprint(template.isel(image=0, drop=True), values="none")
-        return template, state_digest(extractor.module), units, seconds
+            self._pictures[subject] = _fingerprint(_open_pictures(data, np.sort(images)))
+        if (key := repr((network, layers, one_layer))) not in self._probes:
+            picture = _open_pictures(data, images.to_numpy()[:1])
+            self._probes[key] = _probe(network, layers, picture, self.study.seed, one_layer)
+        units, weights, labels, seconds = self._probes[key]
+        shape = units.sizes["unit"], len(images)
+        parameters = {"network": network, "layers": _layer_names(units), "seed": self.study.seed}
+        parameters |= {"data": data, "weights": weights}
+        cost = Cost(3e9, 5 + len(images) * seconds, 4.0 * shape[0] * shape[1])
+        inputs, outside = {"images": self.image_list(images)}, self._pictures[subject] + labels
+        return Task(extract, "extract", parameters, inputs, cost, outside, shape, True), units
 
     def image_list(self, images: pd.Index) -> Task:
         """Keyed by the images alone, so that other regions or subjects reuse what depends on it."""
         parameters = {"images": images.sort_values().tolist()}
-        return self.plan.add(Task("image_list", "list images", parameters))
+        return self.plan.add(Task(image_list, "list images", parameters))
+
+    def common_images(self, subjects: Iterable[Subject]) -> pd.Index:
+        return reduce(pd.Index.intersection, (self.brains[subject].images for subject in subjects))
+
+    def split(self, subject: Subject | None = None) -> Task:
+        """Of one subject's images, or those that all saw. Its `shape` is (fitted, held out)."""
+        subjects = list(self.brains) if subject is None else [subject]
+        images, first = self.common_images(subjects), self.brains[subjects[0]]
+        if subject is not None and MIN_IMAGES <= first.n_shared <= len(images) - MIN_IMAGES:
+            data, n_test, rule = first.task, first.n_shared, "the shared ones"
+            parameters: Given = {"fraction": None, "seed": None}
+        else:
+            fraction, is_last = self.study.test_fraction, self.study.holds_out_last()
+            parameters = {"fraction": fraction, "seed": None if is_last else self.study.seed}
+            data, n_test = (
+                self.image_list(images),
+                int(split(image_list(images), **parameters).sum()),
+            )
+            rule = "the last by label" if is_last else "at random"
+        shape = len(images) - n_test, n_test
+        tags = {"subjects": ", ".join(map(str, subjects)), "fitted": shape[0], "held_out": n_test}
+        task = Task(split, "hold out images", parameters, {"data": data}, shape=shape)
+        return self.plan.add(task, tags | {"which": rule})
 
 
-def _asked_layers(network: Network, one_layer: bool) -> list[str]:
-    single = [network.layer] if network.layer else []
-    if one_layer:
-        return single or (network.layers or [])[-1:]
-    return network.layers or single
+def brain(data: Given, subject: Subject, geometry: str | None = None) -> xr.DataArray:
+    responses = nt.with_geometry(_open_brain(data, subject), folder=geometry)
+    chunked = responses.chunk({dim: _CHUNKS[str(dim)] for dim in responses.dims})
+    return responses.copy(data=chunked.data)
+
+
+def image_list(images: ArrayLike) -> xr.DataArray:
+    return xr.DataArray(np.arange(np.size(images)), {"image": np.array(images)}, "image")
+
+
+def split(data: xr.DataArray, fraction: float | None, seed: int | None) -> xr.DataArray:
+    images = data["image"].values
+    if fraction is None:
+        is_test = data["shared"].values.astype(bool)
+    else:
+        is_test = np.isin(images, held_out_images(data, fraction, seed))
+    return xr.DataArray(is_test, {"image": images}, "image", "is_test")
+
+
+def only_images(responses: xr.DataArray, is_kept: xr.DataArray) -> xr.DataArray:
+    """A mask keeps the stored order, in which dask selects cheaply."""
+    return responses.isel(image=np.isin(responses["image"], is_kept["image"][is_kept]))
+
+
+def activations(images: xr.DataArray, network: Given, layers: list[str], seed: int) -> xr.DataArray:
+    """A network's responses, where they need no extracting."""
+    if "simulated" in network:
+        options = dict(network["simulated"])
+        own_seed = seed if options.pop("related") else seed + 1 + network["salt"]
+        return nt.simulate("model", n_images=len(images), seed=own_seed, **options)
+    responses = single_subject(nt.load(network["activations"]), network["activations"])
+    if "unit" not in responses.dims:
+        raise ValueError(f"activations must be on 'unit', but have {responses.dims}")
+    columns = find_labels(
+        images["image"].values,
+        responses["image"].values,
+        lambda absent: (
+            f"the store lacks {len(absent):,} of the subject's {len(images):,} images, such as "
+            f"{examples(absent)}"
+        ),
+    )
+    for layer in layers:
+        require_choice("layer", layer, _layer_names(responses))
+    if layers:
+        responses = responses[np.isin(np.broadcast_to(responses["layer"], len(responses)), layers)]
+    return responses.isel(image=np.sort(columns))
+
+
+def extract(
+    out: Path,
+    images: xr.DataArray,
+    network: Given,
+    layers: list,
+    seed: int,
+    data: Given,
+    weights: str,
+) -> None:
+    from neurotopo.models.extraction.extractor import Extractor
+    from neurotopo.models.extraction.streaming import fill_store, template_of
+    from neurotopo.models.networks.weights import state_digest
+
+    labels = images["image"].values
+    pictures = _open_pictures(data, labels)
+    extractor = Extractor(images=pictures, layer=layers, seed=seed, progress=False, **network)
+    if network.get("weights") != "untrained" and state_digest(extractor.module) != weights:
+        raise ValueError("The weights have changed since the run began. Run it again.")
+    # The store's name is a digest of the inputs.
+    fill_store(extractor, template_of(extractor).assign_coords(image=labels), out, out.name)
+
+
+def _probe(
+    network: Given, layers: list[str], picture: Any, seed: int, one_layer: bool
+) -> tuple[xr.DataArray, str, str, float]:
+    """Show the model one picture, which also downloads its weights while that is possible."""
+    from neurotopo.models.extraction.extractor import Extractor
+    from neurotopo.models.extraction.streaming import template_of
+    from neurotopo.models.networks.weights import state_digest
+
+    options: Given = network | {"layer": layers or None, "seed": seed, "device": "cpu"}
+    extractor = Extractor(images=picture, only_last_default=one_layer, **options)
+    start = time.perf_counter()
+    extractor.respond(extractor.first_input[None])
+    seconds = (time.perf_counter() - start) * min(n_threads(), 2)
+    units = template_of(extractor)
+    labels = _fingerprint(units.isel(image=0, drop=True), "none")
+    return units, state_digest(extractor.module), labels, seconds
+
+
+def _open_brain(data: Given, subject: Subject) -> xr.DataArray:
+    options = {key: value for key, value in data.items() if key != "kind"}
+    if dataset := DATASETS.get(data["kind"]):
+        if len(options.get("roi", ())) == 1:
+            options["roi"] = options["roi"][0]  # which may be a whole atlas
+        return dataset.open_responses(subject, **options)
+    if "store" not in data:
+        return nt.simulate(n_subjects=int(subject), **options).sel(subject=subject)
+    stored = nt.load(data["store"])
+    if isinstance(stored, xr.DataArray) and stored.sizes.get("subject", 1) > 1:
+        names = stored["subject"].values.astype(str).tolist()
+        require_choice("a subject of this store", subject, names)
+        stored = stored.isel(subject=names.index(subject))
+    responses = single_subject(stored, data["store"])
+    return responses.assign_coords(subject=subject, image=responses["image"])
+
+
+def _open_pictures(data: Given, images: np.ndarray) -> xr.DataArray | list[Path]:
+    """The stimuli of these images, in this order."""
+    if data["kind"] in DATASETS:
+        return nt.open_stimuli(data["kind"], images=images, root=data.get("root"))
+    if "images" not in data:
+        raise ValueError("a model needs pictures: give data.images, or use activations instead")
+    files, labels = by_label(find_images(Path(data["images"]))), images.astype(str)
+    find_labels(
+        labels,
+        list(files),
+        lambda absent: f"{data['images']} has no picture named {examples(absent)}",
+    )
+    return [files[label] for label in labels]
+
+
+def _layer_names(responses: xr.DataArray) -> list[str]:
+    return list(dict.fromkeys(np.ravel(responses.coords.get("layer", [])).tolist()))
+
+
+def _fingerprint(content: xr.DataArray | list[Path], values: str | None = None) -> str:
+    """Changes when the values or labels do. `values`, if given, stands for the former."""
+    if isinstance(content, list):
+        return digest(f"{p.name!a} {p.stat().st_size} {p.stat().st_mtime_ns}" for p in content)
+    parts = [values or (content.data.name if content.chunks else content.values)]
+    for name in sorted(map(str, content.coords)):
+        labels = content[name].values
+        parts += [name, labels.astype(str) if labels.dtype == object else labels]
+    return digest(parts)
 
 
 def _places(responses: xr.DataArray) -> xr.Dataset | None:
     has_layout = "x" in responses.coords and np.isfinite(responses["x"].values).any()
     return points_of(responses) if has_layout or "surface" in responses.coords else None
+
+
+def _copying(shape: tuple[int, int], bytes_read: float = 0) -> Cost:
+    size = 4.0 * shape[0] * shape[1]
+    return Cost(min(2 * size, 1e9), 0.3 + (size + bytes_read) / BYTES_PER_SECOND, size)

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import n_threads
 from neurotopo.store import StoreError
-from neurotopo.store.read import check_complete
+from neurotopo.store.atomic import lock_or_refuse
+from neurotopo.store.seal import check_complete
 from neurotopo.study.engine.clusters import connected, queue_class
-from neurotopo.study.engine.scheduling import SKIPPED, Outcome, execute
-from neurotopo.study.engine.tasks import Task
-from neurotopo.study.file import read_study
-from neurotopo.study.planning import plan_study
-from neurotopo.study.settings import Study
+from neurotopo.study.engine.scheduling import Outcome, execute
+from neurotopo.study.engine.tasks import Plan, Task
+from neurotopo.study.file import Study, read_study
+from neurotopo.study.report.page import write_report
+from neurotopo.study.responses import Responses
 
 
 @dataclass(frozen=True)
@@ -60,34 +59,36 @@ def run_study(
             )
     plan = plan_study(settings)
     (out / "results/.locks").mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / "results/.locks/run").acquire(timeout=0)
-    except Timeout:
-        raise OSError(f"Another run is using {out}. Wait for it to finish.") from None
-    with lock:
+    with lock_or_refuse(out / "results/.locks/run", f"Another run is using {out}"):
         missing = [task for task in plan.tasks.values() if not _is_done(task, out, repair=True)]
         failed = _compute(missing, settings, out, workers, scheduler, progress) if missing else []
-        n_skipped = sum(outcome.error.startswith(SKIPPED) for outcome in failed)
-        failures = [(o.task.title, o.error) for o in failed if not o.error.startswith(SKIPPED)]
-
-        from neurotopo.study.report.page import write_report
-
+        n_skipped = sum(outcome.is_skipped for outcome in failed)
+        failures = [(o.task.title, o.error) for o in failed if not o.is_skipped]
         failures += write_report(settings, plan, out, failures, progress=progress)
     n_computed, n_reused = len(missing) - len(failed), len(plan.tasks) - len(missing)
     return StudyRun(out / "index.html", n_computed, n_reused, n_skipped, failures)
 
 
+def plan_study(study: Study) -> Plan:
+    """Whatever can be found wrong before the work is found here."""
+    responses = Responses(study)
+    for options in study.chosen().values():
+        options.plan(responses)
+    return responses.plan
+
+
 def _is_done(task: Task, out: Path, *, repair: bool = False) -> bool:
     store = task.store(out)
     try:
-        check_complete(store)
+        if check_complete(store):
+            return True
     except FileNotFoundError:
         return False
     except StoreError:
-        if repair:
-            shutil.rmtree(store)  # damaged, as by a scratch disk's purge
-        return False
-    return True
+        pass
+    if repair:
+        shutil.rmtree(store)  # damaged, as by a scratch disk's purge
+    return False
 
 
 def _compute(
@@ -108,7 +109,7 @@ def _compute(
         if show and not client.nthreads():
             print("Waiting for workers.", file=sys.stderr)
         for outcome in execute(tasks, client, out):
-            import_module("neurotopo.study.report.sections")  # slow, so do it while waiting
+            import_module("matplotlib.pyplot")  # slow, so do it while waiting
             bar.update(outcome is not None)
             if outcome is not None:
                 status = outcome.error or f"{outcome.seconds:.2f} s"

@@ -9,7 +9,7 @@ from nilearn.datasets import fetch_surf_fsaverage
 from PIL import Image
 
 import neurotopo as nt
-from neurotopo.study.holdout import held_out_images
+from neurotopo.schema.independence import held_out_images
 
 
 def median_distance_from_mirror(mapping):

@@ -23,7 +23,7 @@ def test_round_trip_is_lazy_and_whole(tmp_path, never_compute):
         assert stored[stored.roi == "ventral"].chunks
     xr.testing.assert_identical(stored, study)
     seal = json.loads((tmp_path / "study.zarr/zarr.json").read_text())["attributes"]["neurotopo"]
-    assert (seal["format_version"], stored.attrs["seed"]) == (1, 0)
+    assert (seal["format_version"], stored.attrs["seed"]) == (2, 0)
 
 
 def test_awkward_contents_survive(tmp_path):
@@ -45,6 +45,78 @@ def test_awkward_contents_survive(tmp_path):
 def test_xarray_opens_a_store(tmp_path):
     stored = xr.open_zarr(nt.save(ROWS, tmp_path / "rows"), consolidated=False)
     np.testing.assert_array_equal(stored["data_array"], ROWS)
+
+
+def test_xarray_finds_the_coordinates_and_alters_no_value(tmp_path):
+    brains = nt.simulate(n_subjects=2, n_images=10)
+    packed = {"scale_factor": 2, "add_offset": 1, "units": "days since 2000-01-01"}
+    path = nt.save(brains.assign_attrs(packed, _FillValue=brains[0, 0, 0].item()), tmp_path / "s")
+    stored = xr.open_zarr(path, consolidated=False)
+    assert (list(stored), set(stored.coords)) == (["data_array"], set(brains.coords))
+    np.testing.assert_array_equal(stored["data_array"], brains)
+    assert packed.items() <= nt.load(path).attrs.items()
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_store_that_xarray_wrote_opens(tmp_path, zarr_format, never_compute):
+    brains = nt.simulate(n_subjects=2, n_images=10)
+    scores = xr.Dataset({"r": ("pair", [0.5, np.nan])}, attrs={"n_images": 3})
+    for name, data in {"named": brains, "unnamed": ROWS * 0, "result": scores}.items():
+        data.to_zarr(tmp_path / name, zarr_format=zarr_format)
+        with never_compute():
+            stored = nt.load(tmp_path / name)
+        xr.testing.assert_identical(stored, data)
+    with pytest.raises(FileExistsError, match="never replaced"):
+        nt.save(ROWS, tmp_path / "named", overwrite=True)
+
+
+def test_values_that_xarray_packed_are_unpacked_and_a_rewrite_is_told_apart(tmp_path):
+    packing = {"v": {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1}}
+    options = {"mode": "w", "encoding": packing, "consolidated": False}
+    (ROWS / 2).rename("v").to_zarr(tmp_path / "s", **options)
+    first = nt.load(tmp_path / "s")
+    np.testing.assert_array_equal(first, ROWS / 2)
+    (ROWS * 1.0).rename("v").to_zarr(tmp_path / "s", **options)
+    assert nt.load(tmp_path / "s").data.name != first.data.name
+
+
+def test_our_store_can_go_through_xarray_and_back(tmp_path):
+    brains = nt.simulate(n_subjects=2, n_images=10)
+    part = xr.open_zarr(nt.save(brains, tmp_path / "s"), consolidated=False).isel(image=slice(4))
+    part.to_zarr(tmp_path / "part", consolidated=False)
+    xr.testing.assert_identical(nt.load(tmp_path / "part"), brains[:, :4])
+    again = nt.load(nt.save(part, tmp_path / "again"))
+    xr.testing.assert_equal(again["data_array"], brains[:, :4])
+
+
+def zero_half(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, zero_half])
+def test_a_lost_or_changed_chunk_is_an_error_when_it_is_read(tmp_path, damage):
+    noise = xr.DataArray(np.random.default_rng(0).random((6, 50)), dims=ROWS.dims)
+    opened = nt.load(nt.save(noise.chunk(unit=4), tmp_path / "s"))
+    damage(tmp_path / "s/data_array/c/1/0")
+    np.testing.assert_array_equal(opened[:4], noise[:4])
+    for part in (opened, opened[5], opened[4:, 7], opened[[0, 5]]):
+        with pytest.raises(StoreError, match="is damaged"):
+            part.compute()
+
+
+@pytest.mark.parametrize("name", ["voxel", "x"])
+def test_a_changed_coordinate_does_not_open(tmp_path, name):
+    path = nt.save(nt.simulate(n_subjects=1, n_images=3), tmp_path / "s")
+    zero_half(path / name / "c/0")
+    with pytest.raises(StoreError, match="is damaged"):
+        nt.load(path)
+
+
+def test_a_folder_that_is_no_store_is_named(tmp_path):
+    with pytest.raises(StoreError, match="no Zarr store"):
+        nt.load(tmp_path)
 
 
 def test_big_endian_values_are_stored_native(tmp_path):
@@ -104,7 +176,7 @@ def test_a_partly_copied_store_does_not_open(tmp_path, damage):
 
 def test_a_newer_format_is_refused(tmp_path):
     root = nt.save(ROWS, tmp_path / "rows") / "zarr.json"
-    root.write_text(root.read_text().replace('"format_version": 1', '"format_version": 99'))
+    root.write_text(root.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(StoreError, match="format version 99"):
         nt.load(root.parent)
 

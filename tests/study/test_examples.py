@@ -12,8 +12,9 @@ from browsing import browsing
 from trees import write_nsd, write_vim1
 
 import neurotopo as nt
+from neurotopo.study.analyses.mappings import mapping
 from neurotopo.study.file import read_study
-from neurotopo.study.planning import plan_study
+from neurotopo.study.run import plan_study
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HOSTILE = '=1+1"</td><script>alert(1)</script>$\\x$'
@@ -35,12 +36,10 @@ def test_finzi_in_full_plans_the_papers_tasks(tmp_path, monkeypatch):
     for network in study["networks"].values():
         network["weights"] = "untrained"
     plan = plan_study(read_study(written(study, tmp_path)))
-    mappings = Counter((r.tags["analysis"], r.tags["algorithm"]) for r in plan.of_kind("mapping"))
+    mappings = Counter((r.tags["analysis"], r.tags["algorithm"]) for r in plan.of_job(mapping))
     assert list(mappings.values()) == [56, 56, 2 * 7 * 8]
-    assert (
-        len({(r.tags.get("objective"), r.tags.get("alpha")) for r in plan.of_kind("mapping")}) == 15
-    )
-    counts = Counter(result.kind for result in plan.results)
+    assert len({(r.tags.get("objective"), r.tags.get("alpha")) for r in plan.of_job(mapping)}) == 15
+    counts = Counter(result.task.job.__name__ for result in plan.results)
     assert (counts["competition"], counts["encoding"], counts["null"]) == (24, 16 * 8, 168 * 38)
 
 

@@ -4,8 +4,8 @@ import yaml
 import neurotopo as nt
 from neurotopo.commands.demo import STUDY_FILE
 from neurotopo.study.file import read_study
-from neurotopo.study.planning import plan_study
-from neurotopo.study.run import dry_run
+from neurotopo.study.responses import image_list, split
+from neurotopo.study.run import dry_run, plan_study
 
 DATA = "data: {kind: simulated, subjects: [1, 2], n_images: 30}\n"
 BRAINS = "analyses: {brain_to_brain: }\n"
@@ -137,11 +137,28 @@ def test_a_folder_of_someone_elses_is_not_overwritten(tmp_path):
 def test_only_what_may_be_a_time_series_holds_out_its_end(tmp_path, pictures, option, rule):
     nt.save(nt.simulate(n_subjects=2, n_images=30), tmp_path / "s.zarr")
     data = f"data: {{kind: stores, stores: {{1: s.zarr, 2: s.zarr}}{pictures}}}\n"
-    (split,) = plan_study(read_study(write(tmp_path, data + BRAINS + option))).of_kind("split")
-    assert (split.tags["which"], split.task.parameters["seed"] is None) == (rule, "last" in rule)
+    (found,) = plan_study(read_study(write(tmp_path, data + BRAINS + option))).of_job(split)
+    assert (found.tags["which"], found.task.parameters["seed"] is None) == (rule, "last" in rule)
 
 
 def test_the_demo_has_both_kinds_of_mapping_and_their_nulls():
     listing = dry_run(STUDY_FILE, None)
     assert "map subject 2 to subject 1" in listing
     assert "positions null 18 of subject 3 to topographic" in listing
+
+
+def test_a_seed_holds_out_the_images_that_encode_does(tmp_path):
+    plan = plan_study(read_study(write(tmp_path, DATA + BRAINS + "seed: 5")))
+    held_out = split(image_list(range(30)), **plan.of_job(split)[0].task.parameters)
+    brain, model = nt.simulate(n_subjects=1, n_images=30), nt.simulate("model", n_images=30)
+    scores = nt.encode(model[:5], brain[:5], test=0.2, seed=5, alphas=1)
+    assert held_out.image[held_out].values.tolist() == scores.attrs["test_images"]
+
+
+def test_labels_that_count_from_one_are_refused_as_by_category_contrast(tmp_path):
+    rows = "".join(f"{image},{'ab'[image % 2]}\n" for image in range(1, 31))
+    (tmp_path / "labels.csv").write_text("image,label\n" + rows)
+    text = DATA + "analyses:\n  similarity:\n    labels: labels.csv\n"
+    with pytest.raises(ValueError, match=r"1 of the 30 labels match no image.*drop_unseen"):
+        dry_run(write(tmp_path, text), None)
+    assert "category contrast" in dry_run(write(tmp_path, text + "    drop_unseen: true"), None)

@@ -35,6 +35,7 @@ from neurotopo.schema.responses import (
     single_subject,
 )
 from neurotopo.schema.standardize import USABLE
+from neurotopo.store.digests import digest
 
 _PER_VOXEL = ("r2", "r", "alpha", "alpha_at_edge", "cv_r2")
 
@@ -292,8 +293,8 @@ def _finite(responses: xr.DataArray, units: np.ndarray, name: str, show: bool) -
 
 def _require_no_test_image(basis: np.ndarray, tested: np.ndarray) -> None:
     """By value, since two sets of images may well both be labelled 0, 1, 2, ..."""
-    seen = {hash(column.astype(np.float32).tobytes()) for column in basis.T}
-    n_shared = sum(hash(column.astype(np.float32).tobytes()) in seen for column in tested.T)
+    seen = {digest([column.astype(np.float32)]) for column in basis.T}
+    n_shared = sum(digest([column.astype(np.float32)]) in seen for column in tested.T)
     if n_shared:
         raise ValueError(
             f"pca_features includes {n_shared:,} of the test images. Drop them from it."

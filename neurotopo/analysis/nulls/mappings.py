@@ -7,6 +7,7 @@ import dask
 import numpy as np
 import xarray as xr
 
+from neurotopo.analysis.nulls.ranking import as_values, compare_to_null
 from neurotopo.analysis.nulls.replicates import NULLS, NullModel
 from neurotopo.analysis.topography.metrics import spatial_entropy
 from neurotopo.mapping.problem import memory_needed
@@ -103,73 +104,6 @@ def null_mappings(
     return mark_simulated(result.assign_attrs(seed=seed, layout=model.layout), mapping)
 
 
-def compare_to_null(
-    observed: xr.DataArray | float,
-    replicates: xr.DataArray | Sequence[xr.DataArray | float],
-    *,
-    alternative: str = "two-sided",
-    level: float = 0.95,
-) -> xr.Dataset:
-    """A metric's null interval and p-value, from its values on null replicates.
-
-    Parameters
-    ----------
-    replicates
-        A list of values like `observed`, or one array with the further dimension `replicate`.
-    alternative
-        "less" or "greater" give p = (1 + the replicates as extreme) / (1 + all replicates), and
-        "two-sided" twice the smaller of the two.
-    level
-        The chance that one more replicate would fall between `low` and `high`. With fewer than
-        2 / (1 − level) − 1 replicates (39 for 0.95) these are just the extremes, and hold less.
-
-    Returns
-    -------
-    A Dataset of `observed`, `null_mean`, `low`, `high`, `p`, `n_valid` (replicates that are not
-    NaN) and `reason`, and the values themselves as `replicates`. For a table of the summary alone,
-    use `.drop_dims("replicate").to_dataframe()`.
-
-    Examples
-    --------
-    >>> float(nt.compare_to_null(3.5, [1, 2, 3, 4], alternative="greater").p)
-    0.4
-    """
-    require_choice("alternative", alternative, ALTERNATIVES)
-    require_fraction("level", level)
-    observed = _as_values(observed)
-    if not isinstance(replicates, xr.DataArray):
-        if not len(replicates):
-            raise ValueError("replicates is empty. Give the metric of at least one null mapping.")
-        replicates = xr.concat([_as_values(one) for one in replicates], "replicate", join="outer")
-    if not {"replicate", *observed.dims} <= set(replicates.dims):
-        raise ValueError(
-            f"replicates must have the dimensions {('replicate', *observed.dims)}, but has "
-            f"{replicates.dims}."
-        )
-    result = mark_simulated(xr.Dataset({"observed": observed}), replicates)
-    result["replicates"] = _as_values(replicates).reindex_like(observed)
-    observed, replicates = result["observed"], result["replicates"]
-
-    n_valid = replicates.count("replicate")
-    rounding = 1e-12 * abs(observed)
-    tails = {
-        "less": (1 + (replicates <= observed + rounding).sum("replicate")) / (1 + n_valid),
-        "greater": (1 + (replicates >= observed - rounding).sum("replicate")) / (1 + n_valid),
-    }
-    tails["two-sided"] = (2 * tails["less"]).clip(max=2 * tails["greater"]).clip(max=1)
-    some = replicates.where(n_valid > 0, 0)
-    result["null_mean"] = some.mean("replicate").where(n_valid > 0)
-    for name, quantile in (("low", (1 - level) / 2), ("high", (1 + level) / 2)):
-        bound = some.quantile(quantile, "replicate", method="weibull").drop_vars("quantile")
-        result[name] = bound.where(n_valid > 0)
-    result["p"] = tails[alternative].where(observed.notnull() & (n_valid > 0))
-    result["n_valid"] = n_valid
-    reason = xr.where(n_valid > 0, "", "the metric is undefined on every replicate")
-    reason = xr.where(observed.isnull(), "the metric is undefined on the mapping", reason)
-    result["reason"] = reason.transpose(*n_valid.dims)
-    return result.assign_attrs(metric=observed.attrs["name"], alternative=alternative, level=level)
-
-
 class _Measure:
     """One metric or several, as a function from a mapping to one array."""
 
@@ -184,10 +118,10 @@ class _Measure:
 
     def __call__(self, mapping: xr.Dataset) -> xr.DataArray:
         if self.metric is None:
-            return _as_values(spatial_entropy(mapping, layout=self.layout))
+            return as_values(spatial_entropy(mapping, layout=self.layout))
         if not isinstance(self.metric, Mapping):
-            return _as_values(self.metric(mapping))
-        values = {name: _as_values(metric(mapping)) for name, metric in self.metric.items()}
+            return as_values(self.metric(mapping))
+        values = {name: as_values(metric(mapping)) for name, metric in self.metric.items()}
         dims = {name: value.dims for name, value in values.items()}
         if len({frozenset(own) for own in dims.values()}) > 1:
             raise ValueError(
@@ -200,18 +134,6 @@ class _Measure:
 
 def _measure_replicate(model: NullModel, measure: _Measure, null: str, index: int) -> xr.DataArray:
     return measure(model.replicate(null, index))
-
-
-def _as_values(value: Any) -> xr.DataArray:
-    """Floats with their labels alone: counts and reasons differ between replicates."""
-    if not isinstance(value, xr.DataArray | int | float | np.number | np.ndarray):
-        raise TypeError(
-            f"A metric must give a number or a DataArray, but gave a {type(value).__name__}. "
-            "Choose one variable of a Dataset."
-        )
-    array = value if isinstance(value, xr.DataArray) else xr.DataArray(value)
-    values = array.reset_coords(drop=True).astype(float).compute()
-    return mark_simulated(values.assign_attrs(name=str(array.name or "value")), array)
 
 
 def _n_at_once(mapping: xr.Dataset) -> int:

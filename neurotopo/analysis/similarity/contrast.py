@@ -9,12 +9,12 @@ import xarray as xr
 from scipy import stats
 from scipy.spatial.distance import squareform
 
+from neurotopo.analysis.nulls.p_values import permutation_p
 from neurotopo.analysis.similarity.categories import Labels, TwoCategories, two_categories
 from neurotopo.analysis.similarity.resampling import (
     MIN_BOOTSTRAP_IMAGES,
     Resamples,
     corrected_p_values,
-    p_values,
     percentile_interval,
     resample,
 )
@@ -98,12 +98,12 @@ def category_contrast(
         "d_low": low[0],
         "d_high": high[0],
         "p": corrected_p_values(np.abs(d), np.abs(null_d)),
-        "p_uncorrected": p_values(np.abs(d), np.abs(null_d)),
+        "p_uncorrected": permutation_p(np.abs(d), np.abs(null_d)),
         "separation": separation,
         "separation_low": low[1],
         "separation_high": high[1],
         "p_separation": corrected_p_values(separation, null_separation),
-        "p_separation_uncorrected": p_values(separation, null_separation),
+        "p_separation_uncorrected": permutation_p(separation, null_separation),
     }
     rows = [_summary(matrix, chosen.n_first, paper_tests) for matrix in distances]
     columns |= {name: [row[name] for row in rows] for name in rows[0]}

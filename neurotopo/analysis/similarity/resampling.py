@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from neurotopo.analysis.nulls.p_values import permutation_p
+
 EFFECTS = ("d", "separation")
 MIN_BOOTSTRAP_IMAGES = 4  # three give so few distinct samples that intervals are far too narrow
 _SETS_PER_STEP = 1000
@@ -103,15 +105,8 @@ def reweighted_effects(
     return _effects(within(first), within(second), across / (n_first * (len(r) - n_first)))
 
 
-def p_values(observed: np.ndarray, permuted: np.ndarray) -> np.ndarray:
-    """One-sided, counting the observed labelling, ties, and undefined values as extreme."""
-    n_below = np.count_nonzero(permuted < observed[..., None] - _ROUNDING, axis=-1)
-    n_all = permuted.shape[-1] + 1
-    return (n_all - n_below) / n_all
-
-
 def corrected_p_values(observed: np.ndarray, permuted: np.ndarray) -> np.ndarray:
-    """`p_values` against the largest of the (rdm, permutation) statistics.
+    """`permutation_p` against the largest of the (rdm, permutation) statistics.
 
     Each RDM's are first scaled to a root mean square of 1, or the noisiest would hide the others.
     The scale takes in the observed value like any other, which keeps the test exact.
@@ -119,8 +114,8 @@ def corrected_p_values(observed: np.ndarray, permuted: np.ndarray) -> np.ndarray
     together = np.column_stack([observed, permuted])
     scale = np.sqrt(np.nanmean(together**2, axis=1, keepdims=True))
     together /= np.maximum(scale, np.sqrt(_ROUNDING))
-    corrected = p_values(together[:, 0], together[:, 1:].max(axis=0))
-    return np.maximum(corrected, p_values(observed, permuted))
+    corrected = permutation_p(together[:, 0], np.fmax.reduce(together[:, 1:]))
+    return np.maximum(corrected, permutation_p(observed, permuted))
 
 
 def percentile_interval(
@@ -135,7 +130,7 @@ def percentile_interval(
 
 def bootstrap_p_values(samples: np.ndarray, sizes: tuple[int, int]) -> np.ndarray:
     """One-sided, against a true value of 0 or less; the counterpart of `percentile_interval`."""
-    share = p_values(np.zeros(samples.shape[:-1]), -samples)
+    share = permutation_p(np.zeros(samples.shape[:-1]), -samples)
     return _reference(sizes).cdf(stats.norm.ppf(share))
 
 

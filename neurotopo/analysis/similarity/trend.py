@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from neurotopo.analysis.nulls.p_values import permutation_p
 from neurotopo.analysis.similarity.categories import Labels, two_categories
 from neurotopo.analysis.similarity.contrast import check_resampling, resampled_effects
 from neurotopo.analysis.similarity.resampling import (
     EFFECTS,
     MIN_BOOTSTRAP_IMAGES,
     bootstrap_p_values,
-    p_values,
     percentile_interval,
 )
 from neurotopo.schema.options import examples
@@ -71,7 +71,7 @@ def category_trend(
 
     slope, permuted, bootstrapped = (_slopes(values, stack.shape) for values in effects)
     low, high = percentile_interval(bootstrapped, confidence, chosen.sizes)
-    p_permutation = p_values(slope, permuted)
+    p_permutation = permutation_p(slope, permuted)
     p_bootstrap = bootstrap_p_values(bootstrapped, chosen.sizes)
     columns = {
         "slope": slope,

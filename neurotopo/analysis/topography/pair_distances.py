@@ -1,9 +1,9 @@
 """Distances among all pairs of points in two spaces at once, without holding them."""
 
 import numpy as np
-from numba import njit
 
 from neurotopo.geometry import SPHERE_RADIUS, Space
+from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.resources import map_ranges
 
 
@@ -37,7 +37,7 @@ def _totals(binned: np.ndarray, summed: np.ndarray, edges: np.ndarray, radius: f
     return np.sum(map_ranges(of_rows, len(binned), step=256), axis=0)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"})
+@kernel(fastmath={"reassoc"})
 def _accumulate(
     binned: np.ndarray, summed: np.ndarray, edges: np.ndarray, radius: float, start: int, stop: int
 ) -> np.ndarray:
@@ -64,7 +64,7 @@ def _accumulate(
     return totals
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _squared_distances(axes: np.ndarray, i: int, out: np.ndarray) -> None:
     """From point `i` to those before it."""
     x, y, z = axes[0], axes[1], axes[2]

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.datasets.files.cells import SEPARATORS, Row, possible_tables
+from neurotopo.datasets.files.pictures import SUFFIXES
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.options import examples
 
@@ -17,7 +18,7 @@ _ID_HEADER = re.compile(
 )
 _LABEL_HEADERS = ("label", "category", "class")
 _NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null", "-")
-_EXTENSION = re.compile(r"\.(jpe?g|png|bmp|tiff?|gif|webp|ppm|pgm)$", re.IGNORECASE)
+_EXTENSION = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})$", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"(0|[1-9]\d*)([.,]00?)?")
 
 

@@ -1,10 +1,13 @@
 """Finding image files, and reading each as a viewer would show it."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+
+from neurotopo.schema.options import examples
 
 # Formats that Pillow reads only with a plugin are here too: they must fail, not vanish.
 SUFFIXES = frozenset(
@@ -27,6 +30,20 @@ def find_images(folder: Path) -> list[Path]:
     if not found:
         raise ValueError(f"{folder} holds no images (files ending {', '.join(sorted(SUFFIXES))}).")
     return sorted(found)
+
+
+def by_label(paths: Iterable[Path]) -> dict[str, Path]:
+    """A picture is labelled by its file's name without the extension."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        if path.stem in found:
+            raise ValueError(
+                "An image is labelled by its file name without the extension, which "
+                f"{examples(map(str, [found[path.stem], path]))} share. Rename them so that each "
+                "is unique."
+            )
+        found[path.stem] = path
+    return found
 
 
 def _raise(error: OSError) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numba import njit
+
+from neurotopo.runtime.kernels import kernel
 
 
 def average_sessions(
@@ -18,7 +19,7 @@ def average_sessions(
         return np.divide(totals, counts, out=totals)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def prepare_session(betas: np.ndarray, zscore: bool) -> int:
     """Z-score in place. Return the number of points without data, which are now NaN throughout.
 
@@ -51,7 +52,7 @@ def prepare_session(betas: np.ndarray, zscore: bool) -> int:
     return n_missing
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _accumulate(
     betas: np.ndarray, images: np.ndarray, totals: np.ndarray, counts: np.ndarray
 ) -> None:

@@ -5,15 +5,17 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from neurotopo.datasets.nsd.selection import Part, digest
+from neurotopo.datasets.nsd.selection import Part
 from neurotopo.runtime.paths import cache_folder
 from neurotopo.store import StoreError, load
+from neurotopo.store.digests import short_digest
+from neurotopo.store.seal import is_store
 
 BLOCK = 2048  # points in a chunk, which holds all their images
 
 
 def copy_path(part: Part) -> Path:
-    keys = part.settings_key(), part.contents_key(), digest(part.indices.tobytes())
+    keys = part.settings_key(), part.contents_key(), short_digest(part.indices.tobytes())
     return cache_folder() / "nsd" / f"{part.name}.{'.'.join(keys)}.zarr"
 
 
@@ -24,7 +26,7 @@ def find_copy(part: Part) -> tuple[Path, xr.DataArray] | None:
             stored = load(path)
         except StoreError:
             continue
-        if np.isin(part.indices, stored["point"].values).all():
+        if is_store(path) and np.isin(part.indices, stored["point"].values).all():
             is_exact = stored.sizes["point"] == len(part.indices)
             return path, stored if is_exact else stored.sel(point=part.indices)
     return None

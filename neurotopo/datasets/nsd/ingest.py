@@ -29,6 +29,7 @@ from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import dask_progress
 from neurotopo.runtime.resources import n_threads
 from neurotopo.store import BlockTarget, resumable_store
+from neurotopo.store.atomic import discard_drafts, drafted
 
 _MEMORY_FOR_TASKS = 1.3e9
 _DIFFERS = "  DIFFERS"
@@ -110,7 +111,7 @@ def _ingest(part: Part, progress: bool) -> None:
         _run(staging.stage, sessions, session_bytes + 1.5e8, f"Reading {part.name}", progress)
         _run(staging.average, blocks, 3.5 * block_bytes, f"Averaging {part.name}", progress)
         gaps = sum(staging.is_missing(k).astype(int) for k in range(len(part.files)))
-        target.set_coordinate("n_missing_sessions", gaps)
+        target.set_coordinate("n_missing_sessions", "point", np.asarray(gaps))
 
 
 @dataclass(frozen=True)
@@ -127,15 +128,15 @@ class _Staging:
 
     def stage(self, session: int) -> None:
         betas = self.part.files[session].read(self.part.indices)
-        draft, is_missing = self.file(session).with_suffix(".partial"), []
-        with draft.open("wb") as file:
+        is_missing = []
+        discard_drafts(self.file(session))
+        with drafted(self.file(session)) as draft, draft.open("wb") as file:
             for start in range(0, betas.shape[1], BLOCK):
                 block = np.ascontiguousarray(betas[:, start : start + BLOCK])
                 prepare_session(block, self.part.zscore)
                 is_missing.append(np.isnan(block[0]))
                 file.write(block.data)
             file.write(np.concatenate(is_missing).data)
-        draft.replace(self.file(session))
 
     def average(self, start: int) -> None:
         n_images, n_points = self.target.shape

@@ -13,13 +13,14 @@ from neurotopo.catalog import catalog_entry
 from neurotopo.datasets.nsd.atlases import Wanted
 from neurotopo.datasets.nsd.copies import BLOCK, find_copy
 from neurotopo.datasets.nsd.design import read_design
-from neurotopo.datasets.nsd.selection import Part, digest, keep_points, select
+from neurotopo.datasets.nsd.selection import Part, keep_points, select
 from neurotopo.datasets.nsd.session_files import SessionFile
 from neurotopo.datasets.roots import any_root
 from neurotopo.datasets.subjects import Subjects, open_subjects
 from neurotopo.datasets.trials import trial_labels
 from neurotopo.runtime.paths import PathLike
 from neurotopo.schema.ceilings import noise_ceiling
+from neurotopo.store.digests import short_digest
 
 _WIDE_BLOCK = 16_384
 
@@ -99,7 +100,7 @@ def open_nsd(
             "sessions": numbers,
             "min_repeats": min_repeats,
             "min_ceiling": min_ceiling,
-            "source_files": digest([part.contents_key() for part in parts]),
+            "source_files": short_digest([part.contents_key() for part in parts]),
             **options,
         }
         return xr.DataArray(
@@ -172,7 +173,9 @@ def _lazy(
     name: str,
 ) -> da.Array:
     blocks = np.split(part.indices, range(width, len(part.indices), width))
-    name = f"{name}-{part.settings_key()}-{part.contents_key()}-{digest(part.indices.tobytes())}"
+    name = (
+        f"{name}-{part.settings_key()}-{part.contents_key()}-{short_digest(part.indices.tobytes())}"
+    )
     graph = {
         (name, row, column): (read, row, indices)
         for row in range(len(heights))
@@ -212,3 +215,9 @@ class _Reader:
                     stacklevel=1,
                 )
             yield betas
+
+
+def raw_bytes(responses: xr.DataArray) -> float:
+    """Roughly how much of the raw files these responses are read from."""
+    n_files = len(responses.attrs["sessions"]) * len(set(responses["hemi"].values))
+    return 4.0 * 750 * n_files * responses["vertex"].max().item()

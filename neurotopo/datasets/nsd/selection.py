@@ -1,6 +1,5 @@
 """What a user asked for, resolved into files, points and trials. Only small files are read."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +29,7 @@ from neurotopo.datasets.roots import Root
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike
 from neurotopo.schema.options import require_choice
+from neurotopo.store.digests import short_digest
 
 SPACES = ("fsaverage", "func1pt8mm")
 
@@ -54,14 +54,12 @@ class Part:
         return images, position.reshape(self.shown.shape)
 
     def settings_key(self) -> str:
-        return digest(self.zscore, [file.root.url(file.relative) for file in self.files])
+        return short_digest(self.zscore, [file.root.url(file.relative) for file in self.files])
 
     def contents_key(self) -> str:
-        return digest([(file.size, file.modified) for file in self.files], self.shown.tobytes())
-
-
-def digest(*items: object) -> str:
-    return hashlib.sha256(repr(items).encode()).hexdigest()[:12]
+        return short_digest(
+            [(file.size, file.modified) for file in self.files], self.shown.tobytes()
+        )
 
 
 def select(

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from neurotopo.runtime.kernels import kernel
 
 SPAN = 960  # whole 64-bit words of the mask, small enough for L1, and no power of two (aliasing)
 
@@ -32,7 +33,7 @@ def as_costs(
     return Costs(view, -1.0 if maximize else 1.0, allowed, float(penalty))
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def cost_at(costs: Costs, row: int, column: int | np.integer) -> float:
     cost = costs.sign * np.float64(costs.values[row, column])
     if len(costs.allowed):
@@ -44,7 +45,7 @@ def cost_at(costs: Costs, row: int, column: int | np.integer) -> float:
     return cost
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def read_span(costs: Costs, row: int, start: int, out: np.ndarray) -> int:
     """Write up to SPAN costs from column `start`, a multiple of SPAN, and return how many."""
     values = costs.values[row, start : start + SPAN]
@@ -60,7 +61,7 @@ def read_span(costs: Costs, row: int, start: int, out: np.ndarray) -> int:
     return len(values)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def fetch_row(costs: Costs, row: int) -> bool:
     """Bring a row into cache, and return whether it is free of NaN and of costs of -inf.
 
@@ -74,7 +75,7 @@ def fetch_row(costs: Costs, row: int) -> bool:
     return not is_invalid
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def group_minima(
     costs: Costs, row: int, prices: np.ndarray, span: np.ndarray, minima: np.ndarray
 ) -> None:

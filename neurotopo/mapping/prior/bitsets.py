@@ -1,9 +1,9 @@
 """Sets of points as rows of 64-bit words: bit j of a row stands for point j."""
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.resources import map_ranges
 
 
@@ -23,19 +23,19 @@ def transposed(sets: np.ndarray, n_points: int) -> np.ndarray:
     return result
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def bit_of(point: int) -> np.uint64:
     """The point's bit within its word, which is word `point >> 6`."""
     return np.uint64(1) << np.uint64(point & 63)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def add_members(sets: np.ndarray, owners: np.ndarray, members: np.ndarray) -> None:
     for k in range(len(owners)):
         sets[owners[k], members[k] >> 6] |= bit_of(members[k])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def list_members(bits: np.ndarray, buffer: np.ndarray) -> np.ndarray:
     """The members of one set, ascending, as a view of `buffer`."""
     count = 0
@@ -48,7 +48,7 @@ def list_members(bits: np.ndarray, buffer: np.ndarray) -> np.ndarray:
     return buffer[:count]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _transpose(sets: np.ndarray, result: np.ndarray, start: int, stop: int) -> None:
     buffer = np.empty(len(result), np.int64)
     for owner in range(start, stop):

@@ -1,10 +1,10 @@
 """The smoothness prior's candidate sets."""
 
 import numpy as np
-from numba import njit
 
 from neurotopo.geometry import Space
 from neurotopo.mapping.prior.bitsets import add_members, bit_of, empty_sets, list_members
+from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.resources import map_ranges
 
 UNMATCHED = -1
@@ -44,7 +44,7 @@ def candidate_sets(
     return sets
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _pool(
     sets: np.ndarray,
     source_of: np.ndarray,
@@ -64,7 +64,7 @@ def _pool(
                     pooled[w] |= around_partner[w]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _trim(sets: np.ndarray, layout: np.ndarray, has_depth: bool, limit: float) -> None:
     """Keep each set's members whose squared Mahalanobis distance is below `limit`."""
     buffer = np.empty(len(layout), np.int64)

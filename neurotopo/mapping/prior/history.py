@@ -1,7 +1,5 @@
 """The iterations of a smooth mapping: when to stop, and how to carry on after a kill."""
 
-import hashlib
-import uuid
 import zipfile
 from dataclasses import dataclass, fields
 
@@ -11,6 +9,8 @@ from neurotopo.geometry import Space
 from neurotopo.mapping.prior.bitsets import contains
 from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.store.atomic import drafted
+from neurotopo.store.digests import digest
 
 _PLATEAU_LENGTH = 10
 
@@ -65,8 +65,7 @@ class Checkpoint:
     ) -> None:
         self.path = local_path(path)
         places = [array for space in spaces for array in (space.points, space.hemisphere)]
-        content = b"".join(array.tobytes() for array in (layout, *places))
-        self.key = hashlib.sha256(repr(settings).encode() + content).hexdigest()
+        self.key = digest([repr(settings), layout, *places])
         # Compared with a tolerance, since another node's processor may round differently.
         self.sums = np.concatenate([r.sum(axis=axis, dtype=np.float64) for axis in (0, 1)])
 
@@ -84,7 +83,5 @@ class Checkpoint:
         return History(*(stored[field.name] for field in fields(History)))
 
     def write(self, history: History) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_name(f"{self.path.name}.{uuid.uuid4().hex}.npz")
-        np.savez(draft, key=self.key, sums=self.sums, **vars(history))
-        draft.replace(self.path)
+        with drafted(self.path) as draft, draft.open("wb") as file:
+            np.savez(file, key=self.key, sums=self.sums, **vars(history))

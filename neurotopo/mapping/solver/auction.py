@@ -1,17 +1,17 @@
 """Bertsekas's auction, which finds nearly optimal prices quickly."""
 
 import numpy as np
-from numba import njit
 
 from neurotopo.mapping.costs.held import Costs
 from neurotopo.mapping.solver.matching import FREE, Matching
 from neurotopo.mapping.solver.shortlists import Scratch, Shortlists, rescan, scan_work
+from neurotopo.runtime.kernels import kernel
 
 # A row whose second choice costs 1e300 must not set such a price: it would swamp the real costs.
 _MAX_RAISE_IN_EPSILONS = 1024.0
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def bid(
     costs: Costs,
     lists: Shortlists,

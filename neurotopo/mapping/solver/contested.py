@@ -5,10 +5,10 @@ tells at once: they are the columns that its unmatched rows can reach (König's 
 """
 
 import numpy as np
-from numba import njit
 
 from neurotopo.mapping.prior.bitsets import bit_of, contains, list_members
 from neurotopo.mapping.solver.matching import FREE
+from neurotopo.runtime.kernels import kernel
 
 _ROWS_PER_CALL = 256
 
@@ -30,7 +30,7 @@ def contested_columns(
     return np.unpackbits(contested, count=n_columns, bitorder="little").astype(bool)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _match(
     allowed: np.ndarray,
     roots: np.ndarray,

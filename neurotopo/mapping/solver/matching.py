@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from neurotopo.mapping.solver.shortlists import Shortlists
+from neurotopo.runtime.kernels import kernel
 
 FREE = -1
 SPARE = -2  # a column set aside as one of those that a rectangle leaves over
@@ -27,7 +27,7 @@ def empty_matching(n_rows: int, n_columns: int) -> Matching:
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def release_overpaying(
     lists: Shortlists, matching: Matching, rows: np.ndarray, slack: float
 ) -> None:

@@ -11,11 +11,11 @@ keeps them the cheapest columns, as optimality requires.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from neurotopo.mapping.costs.held import SPAN, Costs, cost_at, read_span
 from neurotopo.mapping.solver.matching import FREE, SPARE, Matching
 from neurotopo.mapping.solver.shortlists import Scratch, Shortlists, rescan, scan_work
+from neurotopo.runtime.kernels import kernel
 
 _BLOCK = 64
 _UNORDERED_MINIMUM = {"nnan", "nsz", "reassoc"}  # not all of fastmath: infinities must survive
@@ -55,7 +55,7 @@ def new_search(n_columns: int) -> Search:
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def augment_rows(
     costs: Costs,
     lists: Shortlists,
@@ -81,7 +81,7 @@ def augment_rows(
     return len(rows)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _search(
     costs: Costs, lists: Shortlists, matching: Matching, scratch: Scratch, search: Search, root: int
 ) -> tuple[int, float, int, int, int]:
@@ -159,7 +159,7 @@ def _search(
             slot = _find(key, block * _BLOCK, _BLOCK, reach)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _offer_all(
     costs: Costs,
     matching: Matching,
@@ -199,7 +199,7 @@ def _offer_all(
     return end, length
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _exchange(
     costs: Costs,
     matching: Matching,
@@ -222,7 +222,7 @@ def _exchange(
         column = slot
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _reset(search: Search, n_settled: int, n_touched: int) -> None:
     key, block_key, distance, _, _, settled, touched, is_fresh, _ = search
     block_key[:] = np.inf
@@ -236,7 +236,7 @@ def _reset(search: Search, n_settled: int, n_touched: int) -> None:
             key[slot], distance[slot] = np.inf, np.inf
 
 
-@njit(cache=True, nogil=True, fastmath=_UNORDERED_MINIMUM)
+@kernel(fastmath=_UNORDERED_MINIMUM)
 def _renew_blocks(key: np.ndarray, block_key: np.ndarray) -> None:
     for block in range(len(block_key)):
         least = np.inf
@@ -246,7 +246,7 @@ def _renew_blocks(key: np.ndarray, block_key: np.ndarray) -> None:
         block_key[block] = least
 
 
-@njit(cache=True, nogil=True, fastmath=_UNORDERED_MINIMUM)
+@kernel(fastmath=_UNORDERED_MINIMUM)
 def _least(values: np.ndarray, start: int, count: int) -> float:
     least = np.inf
     for k in range(np.uint64(start), np.uint64(start + count)):
@@ -254,7 +254,7 @@ def _least(values: np.ndarray, start: int, count: int) -> float:
     return least
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _find(values: np.ndarray, start: int, count: int, wanted: float) -> int:
     """The last place that holds `wanted`. Without an early exit, the loop vectorises."""
     found = 0

@@ -7,9 +7,9 @@ a value of at least the row's `bound`. Prices only rise, so a bound stays true a
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from neurotopo.mapping.costs.held import SPAN, Costs, cost_at, fetch_row, group_minima
+from neurotopo.runtime.kernels import kernel
 
 CAPACITY = 96
 _N_FOLDS = 64
@@ -52,13 +52,13 @@ def new_scratch(n_columns: int) -> Scratch:
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def scan_work(n_columns: int) -> int:
     """The time to read a whole row, in units of the time to read a shortlist."""
     return 8 + n_columns // 512
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def rescan_rows(
     costs: Costs, prices: np.ndarray, lists: Shortlists, scratch: Scratch, rows: np.ndarray
 ) -> int:
@@ -69,7 +69,7 @@ def rescan_rows(
     return -1
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def rescan(costs: Costs, prices: np.ndarray, lists: Shortlists, scratch: Scratch, row: int) -> bool:
     """Rebuild a shortlist at current prices. Return whether the row is free of NaN and -inf."""
     n_columns, minima = len(prices), scratch.minima
@@ -118,7 +118,7 @@ def rescan(costs: Costs, prices: np.ndarray, lists: Shortlists, scratch: Scratch
     return is_valid
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _threshold(minima: np.ndarray, folds: np.ndarray) -> float:
     """A value with a few dozen columns below it, found by counting, which does not branch."""
     folds[:] = np.inf
@@ -135,7 +135,7 @@ def _threshold(minima: np.ndarray, folds: np.ndarray) -> float:
     return threshold
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _middle(values: np.ndarray) -> float:
     """The median of nine evenly spaced entries."""
     sample = values[:: len(values) // 9][:9]

@@ -7,8 +7,6 @@ import xarray as xr
 from torch import nn
 
 from neurotopo.models.extraction.extractor import Extractor, Layers, Steps, TransformChoice
-from neurotopo.models.extraction.image_sources import image_source
-from neurotopo.models.networks.named import load_network
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import require_memory
@@ -26,6 +24,7 @@ def extract(
     weights: PathLike | None = None,
     positions: PathLike | None = None,
     step: Steps = -1,
+    max_units: int | None = None,
     seed: int = 0,
     device: str | None = None,
     progress: bool = True,
@@ -55,6 +54,9 @@ def extract(
     step
         Which call to keep of a layer that runs several times: 0 is the first and −1 the last.
         A dict chooses for each layer.
+    max_units
+        Keep a sample of at most this many units of each layer, drawn from `seed`. They keep the
+        labels that they have in the whole.
     device
         By default a GPU if there is one.
 
@@ -70,18 +72,21 @@ def extract(
     >>> responses.shape, list(responses.coords)
     ((3, 25088), ['image', 'unit', 'layer', 'channel', 'row', 'col', 'x', 'y', 'network'])
     """
-    source = image_source(images, raw=transform is False)
-    network = load_network(model, weights, positions=positions, seed=seed, progress=progress)
     extractor = Extractor(
-        network,
-        source,
+        model,
+        images,
         layer=layer,
-        step=step,
         transform=transform,
         batch_size=batch_size,
+        weights=weights,
+        positions=positions,
+        step=step,
+        max_units=max_units,
+        seed=seed,
         device=device,
+        progress=progress,
     )
-    n_images = len(source)
+    n_images = len(extractor.images)
     require_memory(
         4 * n_images * extractor.n_units,
         task=f"Holding {extractor.n_units:,} units' responses to {n_images:,} images",

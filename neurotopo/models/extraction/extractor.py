@@ -17,13 +17,14 @@ from PIL import Image
 from torch import nn
 from torchvision.models import ResNet
 
-from neurotopo.models.extraction.image_sources import ImageSource
+from neurotopo.models.extraction.image_sources import image_source
 from neurotopo.models.extraction.layer_maps import as_map, unit_places
 from neurotopo.models.networks.cornet import CORnetS
 from neurotopo.models.networks.hooks import evaluating, watching
-from neurotopo.models.networks.named import Network, Transform
+from neurotopo.models.networks.named import Transform, load_network
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.models.sheets.sheet import Sheet
+from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.resources import n_threads
 from neurotopo.schema.options import examples, require_count
 
@@ -41,24 +42,36 @@ class Extractor:
 
     def __init__(
         self,
-        network: Network,
-        images: ImageSource,
+        model: nn.Module | str,
+        images: Any,
         *,
-        layer: Layers,
-        step: Steps,
-        transform: TransformChoice,
-        batch_size: int | None,
-        device: str | None,
+        layer: Layers = None,
+        transform: TransformChoice = None,
+        batch_size: int | None = None,
+        weights: PathLike | None = None,
+        positions: PathLike | None = None,
+        step: Steps = -1,
+        max_units: int | None = None,
+        seed: int = 0,
+        device: str | None = None,
+        progress: bool = True,
+        only_last_default: bool = False,
     ) -> None:
+        """The options are those of `extract`."""
+        if max_units is not None:
+            require_count("max_units", max_units)
+        self.images = image_source(images, raw=transform is False)
+        network = load_network(model, weights, positions=positions, seed=seed, progress=progress)
         if layer is None and not network.layers:
             blocks = [name for name, _ in network.module.named_children()]
             raise ValueError(
                 f"This model has no default layer. Choose one, as in {examples(blocks, 12)}."
             )
-        self.steps = _steps_by_layer(network.layers if layer is None else layer, step)
+        defaults = network.layers[-1:] if only_last_default else network.layers
+        self.steps = _steps_by_layer(defaults if layer is None else layer, step)
         self.batch_size = network.batch_size if batch_size is None else batch_size
         require_count("batch_size", self.batch_size)
-        self.name, self.images = network.name, images
+        self.name = network.name
         self.transform: Any = network.preprocessing if transform is None else transform
         self.module = network.module
         self.sheets: dict[str, Sheet] = {}
@@ -76,7 +89,9 @@ class Extractor:
         self.first_input = self.input_at(0)
         maps = self._record(self.first_input[None])
         self.shapes = {name: tuple(maps[name].shape[1:]) for name in self.steps}
-        self.n_units = sum(map(math.prod, self.shapes.values()))
+        counts = [math.prod(shape) for shape in self.shapes.values()]
+        self.sample = _sample(counts, max_units, seed)
+        self.n_units = sum(counts) if self.sample is None else len(self.sample)
         for name, shape in self.shapes.items():
             if name in self.sheets and shape != self.sheets[name].shape:
                 raise ValueError(
@@ -139,7 +154,8 @@ class Extractor:
             if maps[name].shape[1:] != shape:
                 raise ValueError(f"The shape of {name!r} changes with the images or their number.")
         flat = [maps[name].flatten(1) for name in self.shapes]
-        return (flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)).cpu().numpy()
+        units = flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+        return (units if self.sample is None else units[:, self.sample]).cpu().numpy()
 
     def _record(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         is_image = self.channels_last and inputs.ndim == 4
@@ -165,7 +181,7 @@ class Extractor:
         """(image, unit) values with their coordinates."""
         counts = [math.prod(shape) for shape in self.shapes.values()]
         places = np.hstack([unit_places(shape) for shape in self.shapes.values()])
-        on_units = {"unit": np.arange(self.n_units), "layer": np.repeat(list(self.shapes), counts)}
+        on_units = {"unit": np.arange(sum(counts)), "layer": np.repeat(list(self.shapes), counts)}
         on_units |= dict(zip(("channel", "row", "col"), places, strict=True))
         if self.sheets.keys() & self.shapes.keys():
             positions = [
@@ -174,15 +190,25 @@ class Extractor:
             ]
             on_units["x"], on_units["y"] = np.vstack(positions).T
         if self.name:
-            on_units["network"] = np.full(self.n_units, self.name)
+            on_units["network"] = np.full(sum(counts), self.name)
         attrs = {
             "model": self.name or type(self.module).__name__,
             "steps": self.steps,
             "preprocessing": description(self.transform),
         }
         responses = xr.DataArray(values, dims=("image", "unit"), name="activations", attrs=attrs)
-        units = {name: ("unit", column) for name, column in on_units.items()}
+        kept = slice(None) if self.sample is None else self.sample
+        units = {name: ("unit", column[kept]) for name, column in on_units.items()}
         return responses.assign_coords(self.images.coords).assign_coords(units)
+
+
+def _sample(counts: list[int], max_units: int | None, seed: int) -> np.ndarray | None:
+    """The sorted numbers of at most `max_units` units of each layer; None if that is all."""
+    if max_units is None or max_units >= max(counts):
+        return None
+    rng = np.random.default_rng(seed)
+    layers = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
+    return np.sort(np.concatenate([rng.permutation(units)[:max_units] for units in layers]))
 
 
 def description(thing: object) -> str:

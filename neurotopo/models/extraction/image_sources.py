@@ -1,6 +1,5 @@
 """Labelled images from a folder, a list of files or an array, read a block at a time."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,17 +7,17 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 import torch
 import xarray as xr
 from PIL import Image
 
-from neurotopo.datasets.files.pictures import find_images, from_pixels, read_image
+from neurotopo.datasets.files.pictures import by_label, find_images, from_pixels, read_image
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import map_ranges
 from neurotopo.schema.labels import labels_of
 from neurotopo.schema.options import examples
+from neurotopo.store.digests import digest
 
 _COLOR_SIZES = (1, 3, 4)
 _HASH_BLOCK = 64
@@ -26,15 +25,8 @@ _HASH_BLOCK = 64
 
 class Files:
     def __init__(self, paths: list[Path]) -> None:
-        labels = pd.Index([path.stem for path in paths])
-        if not labels.is_unique:
-            twins = [str(path) for path in paths if path.stem == labels[labels.duplicated()][0]]
-            raise ValueError(
-                f"An image is labelled by its file name without the extension, which "
-                f"{examples(twins)} share. Rename them so that each is unique."
-            )
         self.paths = paths
-        self.coords = xr.Coordinates({"image": labels.to_numpy().astype(str)})
+        self.coords = xr.Coordinates({"image": np.array(list(by_label(paths)), str)})
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -81,8 +73,8 @@ class Pixels:
                 "If the array is already preprocessed, pass transform=False."
             ) from None
 
-    def content(self, item: np.ndarray) -> Any:
-        return np.ascontiguousarray(item)
+    def content(self, item: np.ndarray) -> np.ndarray:
+        return item
 
 
 ImageSource = Files | Pixels
@@ -141,18 +133,15 @@ def _labelled(images: Any) -> xr.DataArray:
 
 def images_digest(source: Any, *, progress: bool) -> str:
     """A hash of every image's content and coordinates. File names and dates prove nothing."""
-    digest = hashlib.sha256()
-    for name in sorted(source.coords, key=str):
-        digest.update(f"{name} {source.coords[name].values.tolist()!a}".encode())
+    names = sorted(source.coords, key=str)
+    labels = [f"{name} {source.coords[name].values.tolist()!a}" for name in names]
     if isinstance(source, Pixels):
-        digest.update(f"{source.pixels.shape} {source.pixels.dtype}".encode())
+        labels.append(f"{source.pixels.shape} {source.pixels.dtype}")
     with progress_bar("Checking images", len(source), unit="image", show=progress) as bar:
 
         def hash_block(start: int, stop: int) -> bytes:
-            items = source.read(start, stop)
-            hashes = b"".join(hashlib.sha256(source.content(item)).digest() for item in items)
+            hashes = "".join(digest([source.content(item)]) for item in source.read(start, stop))
             bar.update(stop - start)
-            return hashes
+            return bytes.fromhex(hashes)
 
-        digest.update(b"".join(map_ranges(hash_block, len(source), step=_HASH_BLOCK)))
-    return digest.hexdigest()
+        return digest([*labels, *map_ranges(hash_block, len(source), step=_HASH_BLOCK)])

@@ -1,30 +1,25 @@
 """Extraction into a store: in bounded memory, resumable, and reused only for the same inputs."""
 
-import hashlib
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-import zarr
 from PIL import Image
 from torch import nn
 
 from neurotopo.models.extraction.extractor import (
     Extractor,
-    Layers,
     Span,
-    Steps,
-    TransformChoice,
     description,
 )
-from neurotopo.models.extraction.image_sources import image_source, images_digest
-from neurotopo.models.networks.named import load_network
+from neurotopo.models.extraction.image_sources import images_digest
 from neurotopo.models.networks.weights import state_digest
 from neurotopo.models.sheets.sheet import sheets_digest
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.store import BlockTarget, is_store, load, resumable_store
+from neurotopo.store.digests import digest
 from neurotopo.store.write import check_vacant
 
 _MAX_BLOCK_IMAGES = 128
@@ -38,18 +33,11 @@ def extract_to_store(
     images: Any,
     path: PathLike,
     *,
-    layer: Layers = None,
-    transform: TransformChoice = None,
-    batch_size: int | None = None,
-    weights: PathLike | None = None,
-    positions: PathLike | None = None,
-    step: Steps = -1,
-    seed: int = 0,
-    device: str | None = None,
     overwrite: bool = False,
     progress: bool = True,
+    **options: Any,
 ) -> xr.DataArray:
-    """As `nt.extract`, but write to a Zarr store at `path` and return it opened lazily.
+    """Do `nt.extract`, with any of its options, into a Zarr store; return that, opened lazily.
 
     An interrupted call carries on when it is repeated. A finished store is returned as it is if the
     weights, layers, preprocessing and images' contents are the same; otherwise it is an error, or
@@ -57,17 +45,7 @@ def extract_to_store(
     """
     path = local_path(path)
     check_vacant(path, overwrite=True)
-    source = image_source(images, raw=transform is False)
-    network = load_network(model, weights, positions=positions, seed=seed, progress=progress)
-    extractor = Extractor(
-        network,
-        source,
-        layer=layer,
-        step=step,
-        transform=transform,
-        batch_size=batch_size,
-        device=device,
-    )
+    extractor = Extractor(model, images, progress=progress, **options)
     fingerprint = _fingerprint(extractor, progress)
     if is_store(path):
         stored = load(path)
@@ -78,16 +56,30 @@ def extract_to_store(
                 f"{path} was made with other {' and '.join(changed)}. Choose another path, or "
                 "replace it with overwrite=True (--overwrite)."
             )
-    # The blocks depend on the layers alone, so a run may resume with another batch size.
-    n_rows = int(np.clip(_BLOCK_VALUES // extractor.n_units, 1, _MAX_BLOCK_IMAGES))
-    shape, chunks = (len(source), extractor.n_units), (n_rows, _CHUNK_VALUES // n_rows)
-    template = extractor.labelled(da.empty(shape, chunks=chunks, dtype=np.float32))
-    template.attrs["fingerprint"] = fingerprint
-    with resumable_store(
-        template, path, fingerprint=str(fingerprint), overwrite=overwrite
-    ) as target:
-        _fill(target, extractor, progress)
+    template = template_of(extractor).assign_attrs(fingerprint=fingerprint)
+    fill_store(extractor, template, path, str(fingerprint), overwrite=overwrite, progress=progress)
     return load(path)
+
+
+def template_of(extractor: Extractor) -> xr.DataArray:
+    """Labels without values. The blocks depend on the units alone, and not on the batch size."""
+    n_rows = int(np.clip(_BLOCK_VALUES // extractor.n_units, 1, _MAX_BLOCK_IMAGES))
+    shape, chunks = (len(extractor.images), extractor.n_units), (n_rows, _CHUNK_VALUES // n_rows)
+    return extractor.labelled(da.empty(shape, chunks=chunks, dtype=np.float32))
+
+
+def fill_store(
+    extractor: Extractor,
+    template: xr.DataArray,
+    path: PathLike,
+    fingerprint: str,
+    *,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> None:
+    """Carries on from the blocks that an interrupted call with the same `fingerprint` left."""
+    with resumable_store(template, path, fingerprint=fingerprint, overwrite=overwrite) as target:
+        _fill(target, extractor, progress)
 
 
 def _fingerprint(extractor: Extractor, progress: bool) -> dict[str, str]:
@@ -99,18 +91,15 @@ def _fingerprint(extractor: Extractor, progress: bool) -> dict[str, str]:
         noise = np.random.default_rng(0).integers(256, size=(*first.size[::-1], 3), dtype=np.uint8)
         pattern = extractor.prepare(Image.fromarray(noise)).double().numpy(force=True).tobytes()
     sheets = {name: sheet for name, sheet in extractor.sheets.items() if name in extractor.steps}
-    return {
-        "architecture": _digest(f"{extractor.name} {description(extractor.module)}".encode()),
+    sample = {} if extractor.sample is None else {"units": digest([extractor.sample])}
+    return sample | {
+        "architecture": digest([f"{extractor.name} {description(extractor.module)}"]),
         "weights": state_digest(extractor.module),
         "layers": str(extractor.steps),
         "positions": sheets_digest(sheets),
-        "preprocessing": _digest(description(extractor.transform).encode() + pattern),
+        "preprocessing": digest([description(extractor.transform), pattern]),
         "images": images_digest(extractor.images, progress=progress),
     }
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def _changes(stored: Any, fingerprint: dict[str, str], extractor: Extractor) -> list[str]:
@@ -118,7 +107,7 @@ def _changes(stored: Any, fingerprint: dict[str, str], extractor: Extractor) -> 
     shape = (len(extractor.images), extractor.n_units)
     if not isinstance(stored, xr.DataArray) or not isinstance(earlier, dict):
         return ["contents"]
-    if changed := [name for name, value in fingerprint.items() if earlier.get(name) != value]:
+    if changed := [n for n in fingerprint | earlier if earlier.get(n) != fingerprint.get(n)]:
         return changed
     # Attributes survive selection and arithmetic, so they may lie on a store saved afterwards.
     is_same = stored.shape == shape and _still_gives(
@@ -156,5 +145,4 @@ def _fill(target: BlockTarget, extractor: Extractor, progress: bool) -> None:
 def _is_done(target: BlockTarget, extractor: Extractor, span: Span) -> bool:
     if not target.is_written((slice(*span), slice(None))):
         return False
-    stored = zarr.open_array(target.folder, mode="r")[span[0]]
-    return _still_gives(extractor, span[0], np.asarray(stored))
+    return _still_gives(extractor, span[0], target.read(np.s_[span[0] : span[0] + 1, :])[0])

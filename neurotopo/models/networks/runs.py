@@ -12,6 +12,7 @@ from neurotopo.models.networks.topographic import TopographicNetwork, resnet18_t
 from neurotopo.models.networks.weights import load_state, read_weights
 from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.store.atomic import drafted
 
 SETTINGS = "settings.json"
 CHECKPOINT = "checkpoint.ckpt"
@@ -27,9 +28,8 @@ def claim_folder(folder: Path, settings: dict[str, Any]) -> None:
     if not path.exists():
         if any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise FileExistsError(f"{folder} is neither empty nor a training run. Choose another.")
-        draft = folder / f".{SETTINGS}"
-        draft.write_text(text)
-        draft.replace(path)
+        with drafted(path) as draft:
+            draft.write_text(text)
     earlier = json.loads(path.read_text())
     changed = [
         f"{name} was {earlier.get(name)!r} and is now {value!r}"
@@ -55,9 +55,8 @@ def save_trained(network: TopographicNetwork, head: nn.Module, folder: Path) -> 
         "head": head.state_dict(),
         "sheets": sheets,
     }
-    draft = folder / f".{MODEL}"
-    torch.save(contents, draft)
-    draft.replace(folder / MODEL)
+    with drafted(folder / MODEL) as draft:
+        torch.save(contents, draft)
 
 
 def load_trained(path: PathLike, *, backbone: nn.Module | None = None) -> TopographicNetwork:

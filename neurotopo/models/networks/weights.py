@@ -1,6 +1,5 @@
 """Finding, reading and identifying weights. A file is never allowed to run code."""
 
-import hashlib
 import pickle
 import re
 import threading
@@ -13,12 +12,15 @@ import pooch
 import torch
 from filelock import FileLock
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import nn
 from torchvision.models import DenseNet
 
 from neurotopo.catalog import catalog_entry
 from neurotopo.runtime.paths import PathLike, cache_folder, local_path
 from neurotopo.schema.options import examples
+from neurotopo.store.atomic import discard_drafts, drafted
+from neurotopo.store.digests import digest
 
 PRETRAINED = "pretrained"
 UNTRAINED = "untrained"
@@ -55,24 +57,23 @@ def download(name: str, address: str, checksum: str | None, *, progress: bool) -
     """The cached copy of a weights file. Dask workers that want the same one take turns."""
     folder = cache_folder() / "weights"
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}-{hashlib.sha256(address.encode()).hexdigest()[:12]}.pth"
+    path = folder / f"{name}-{digest([address])[:12]}.pth"
     with FileLock(path.with_suffix(".lock")):
         if path.exists() and _has_checksum(path, checksum):
             return path
-        draft = path.with_suffix(".partial")
+        discard_drafts(path)
         try:
-            pooch.HTTPDownloader(progressbar=progress)(address, str(draft), None)
-            if not _has_checksum(draft, checksum):
-                raise OSError(f"the file does not have the checksum {checksum}")
-            read_weights(draft)  # so that a proxy's error page is never cached
-            return draft.replace(path)
+            with drafted(path) as draft:
+                pooch.HTTPDownloader(progressbar=progress)(address, str(draft), None)
+                if not _has_checksum(draft, checksum):
+                    raise OSError(f"the file does not have the checksum {checksum}")
+                read_weights(draft)  # so that a proxy's error page is never cached
         except (OSError, ValueError) as error:
             raise OSError(
                 f"Cannot download the weights of {name} from {address}: {error}. "
                 "Fetch the file by hand, and pass it as weights."
             ) from None
-        finally:
-            draft.unlink(missing_ok=True)
+    return path
 
 
 def _has_checksum(path: Path, checksum: str | None) -> bool:
@@ -93,6 +94,8 @@ def read_weights(path: Path) -> Mapping[Any, Any]:
     numbers: list[Any] = [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype]
     numbers += [type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")]
     try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
         with _SAFE_GLOBALS, torch.serialization.safe_globals(numbers):
             contents = torch.load(str(path), map_location="cpu", weights_only=True)
     except (
@@ -129,12 +132,13 @@ def load_state(network: nn.Module, state: Mapping[str, Any], path: Path) -> None
 
 def state_digest(network: nn.Module) -> str:
     """A hash of every parameter and buffer."""
-    digest = hashlib.sha256()
-    for name, value in (dict(network.named_buffers()) | network.state_dict()).items():
-        if isinstance(value, torch.Tensor):
-            value = value.dequantize() if value.is_quantized else value.to_dense()
-            digest.update(f"{name} {value.dtype} {value.shape}".encode())
-            digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        else:
-            digest.update(f"{name} {value!r}".encode())
-    return digest.hexdigest()
+    state = dict(network.named_buffers()) | network.state_dict()
+    return digest(part for name, value in state.items() for part in _as_parts(name, value))
+
+
+def _as_parts(name: str, value: Any) -> list[str | np.ndarray]:
+    if not isinstance(value, torch.Tensor):
+        return [f"{name} {value!r}"]
+    value = value.dequantize() if value.is_quantized else value.to_dense()
+    content = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return [f"{name} {value.dtype} {value.shape}", content]

@@ -1,11 +1,12 @@
 """Simulated cortical sheets: where each unit of a layer sits, and who its neighbours are."""
 
-import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+from neurotopo.store.digests import digest
 
 Seed = int | np.random.Generator
 
@@ -52,10 +53,7 @@ class Sheet:
 
 
 def sheets_digest(sheets: Mapping[str, Sheet]) -> str:
-    digest = hashlib.sha256()
-    for name, sheet in sheets.items():
-        digest.update(f"{name} {sheet.window}".encode() + sheet.positions.tobytes())
-    return digest.hexdigest()
+    return digest(part for n, s in sheets.items() for part in (f"{n} {s.window}", s.positions))
 
 
 def retinotopic_sheet(

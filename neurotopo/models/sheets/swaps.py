@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-import numba
 import numpy as np
 
 from neurotopo.models.sheets.sheet import MAX_NEIGHBORS, Seed, Sheet, Windows
+from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.schema.options import require_count
 from neurotopo.schema.standardize import standardize_rows
@@ -77,7 +77,7 @@ def _draw_pairs(n_units: int, count: int, rng: np.random.Generator) -> np.ndarra
     return np.column_stack([first, (first + rng.integers(1, n_units, size=count)) % n_units])
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy")
 def try_swaps(
     correlations: np.ndarray, x: np.ndarray, y: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:

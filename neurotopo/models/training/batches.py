@@ -1,6 +1,5 @@
 """Training batches that depend only on the seed and the step, so that a run resumes exactly."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from neurotopo.datasets.files.pictures import find_images, read_image
 from neurotopo.models.networks.hooks import seeded
 from neurotopo.models.networks.preprocessing import Preprocessing
 from neurotopo.models.training.recipes import Recipe
+from neurotopo.store.digests import digest
 
 Draw = tuple[int, int]  # an image's number, and the seed of its augmentation
 
@@ -50,10 +50,7 @@ class TrainingImages(Dataset):
 
     def fingerprint(self) -> str:
         """Of names and sizes: reading all of ImageNet at each start would take too long."""
-        digest = hashlib.sha256()
-        for name in self.names:
-            digest.update(f"{name!a} {(self.folder / name).stat().st_size}\n".encode())
-        return digest.hexdigest()
+        return digest(f"{name!a} {(self.folder / name).stat().st_size}\n" for name in self.names)
 
 
 def _classes(names: np.ndarray, folder: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -2,17 +2,16 @@
 
 import copy
 import logging
-import shutil
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
 import lightning
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
 from neurotopo.models.networks import runs
@@ -32,6 +31,7 @@ from neurotopo.models.training.recipes import Recipe, preset
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.schema.options import require_choice, require_count
+from neurotopo.store.atomic import discard_drafts, drafted, lock_or_refuse
 
 _LOGGERS = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
 _FRESH_WEIGHTS = 2**30
@@ -190,17 +190,14 @@ def _final_sheets(
         rng = np.random.default_rng(recipe.seed)
         count = recipe.n_neighborhoods
         sheets = {name: with_neighborhoods(s, count=count, seed=rng) for name, s in sheets.items()}
-        draft = out / f".{runs.SHEETS}"
-        shutil.rmtree(draft, ignore_errors=True)
-        write_sheets(sheets, draft).rename(out / runs.SHEETS)
+        with drafted(out / runs.SHEETS) as draft:
+            write_sheets(sheets, draft)
     return read_sheets(out / runs.SHEETS, layers=list(sheets))
 
 
 def _fit(trainer: lightning.Trainer, objective: Objective, out: Path) -> None:
-    try:
-        lock = FileLock(out / f".training-{trainer.global_rank}.lock").acquire(timeout=0)
-    except Timeout:
-        raise OSError(f"Another process is training in {out}. Wait for it to finish.") from None
+    holder = f"Another process is training in {out}"
+    lock = lock_or_refuse(out / f".training-{trainer.global_rank}.lock", holder)
     checkpoint = out / runs.CHECKPOINT
     objective.to(memory_format=torch.channels_last)
     with lock, torch.random.fork_rng(devices=[]), warnings.catch_warnings(), _quiet_lightning():
@@ -223,10 +220,12 @@ class _Checkpoints(lightning.Callback):
             return
         for logger in trainer.loggers:
             logger.save()
-        draft = self.folder / f".{runs.CHECKPOINT}"
-        trainer.save_checkpoint(draft, weights_only=False)  # here this means "with the optimiser"
+        path = self.folder / runs.CHECKPOINT
+        # Every process must take part, but only the first writes.
+        with drafted(path) if trainer.is_global_zero else nullcontext(path) as draft:
+            trainer.save_checkpoint(draft, weights_only=False)  # this means "with the optimiser"
         if trainer.is_global_zero:
-            draft.replace(self.folder / runs.CHECKPOINT)
+            discard_drafts(path)
 
 
 class _Progress(lightning.Callback):

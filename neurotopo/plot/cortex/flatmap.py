@@ -2,8 +2,6 @@
 
 import contextlib
 import shutil
-import uuid
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -14,7 +12,6 @@ from neurotopo.plot.colouring import color_points
 from neurotopo.plot.cortex.subject import (
     curvature,
     drawing_template,
-    mesh_digest,
     point_at_vertices,
     pycortex_workspace,
     run_pycortex,
@@ -22,6 +19,8 @@ from neurotopo.plot.cortex.subject import (
 from neurotopo.plot.style import axes_or_new, note_simulation
 from neurotopo.runtime.paths import PathLike, cache_folder
 from neurotopo.schema.mappings import Side, surface_side
+from neurotopo.store.atomic import drafted
+from neurotopo.store.digests import digest
 
 _HEIGHT = 1024
 _GYRUS, _SULCUS = 0.88, 0.76
@@ -104,14 +103,18 @@ def plot_flatmap(
 
 def _vertex_images(template: Template) -> dict[str, tuple[np.ndarray, tuple[float, ...]]]:
     """For each hemisphere, the vertex under each pixel (-1 for none), and the extent in mm."""
-    path = cache_folder() / "flatmaps" / f"{mesh_digest(template)}-{_HEIGHT}.npz"
+    meshes = digest(array for hemi in HEMISPHERES for array in template.mesh("flat", hemi))
+    path = cache_folder() / "flatmaps" / f"{meshes[:16]}-{_HEIGHT}.npz"
     n_left = template.n_vertices("lh")
     with contextlib.ExitStack() as stack:
         if not path.exists():
             workspace = stack.enter_context(pycortex_workspace(template, purpose="A flat map"))
             n_vertices = n_left + template.n_vertices("rh")
             run_pycortex(workspace, "vertex_image", n_vertices=n_vertices, height=_HEIGHT)
-            path = _keep(workspace / "vertex_image.npz", path)
+            cached, path = path, workspace / "vertex_image.npz"
+            # A read-only home, as on some clusters, must not stop a figure.
+            with contextlib.suppress(OSError), drafted(cached) as draft:
+                shutil.copy(path, draft)
         arrays = stack.enter_context(np.load(path))
         vertex, (left, right, bottom, top) = arrays["vertex"], arrays["extent"]
     # pycortex pushes the hemispheres together until they touch at x = 0.
@@ -123,11 +126,3 @@ def _vertex_images(template: Template) -> dict[str, tuple[np.ndarray, tuple[floa
         ),
         "rh": (np.maximum(vertex - n_left, -1), (left + rh_shift, right + rh_shift, bottom, top)),
     }
-
-
-def _keep(made: Path, cached: Path) -> Path:
-    """Cache a file if possible; a read-only home, as on some clusters, must not stop a figure."""
-    with contextlib.suppress(OSError):
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        Path(shutil.copy(made, cached.with_suffix(f".{uuid.uuid4().hex}"))).replace(cached)
-    return made

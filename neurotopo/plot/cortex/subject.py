@@ -3,7 +3,6 @@
 Importing pycortex writes a settings file and fixes process-wide state, so neurotopo never does.
 """
 
-import hashlib
 import json
 import os
 import subprocess
@@ -69,14 +68,6 @@ def point_at_vertices(points: xr.Dataset, template: Template, hemi: str) -> np.n
 
 def drawing_template(points: xr.Dataset, folder: PathLike | None) -> Template:
     return template_for(surface_of(points), folder)
-
-
-def mesh_digest(template: Template) -> str:
-    digest = hashlib.sha256()
-    for hemi in HEMISPHERES:
-        for array in template.mesh("flat", hemi):
-            digest.update(array.tobytes())
-    return digest.hexdigest()[:16]
 
 
 def curvature(template: Template, hemi: str) -> np.ndarray:

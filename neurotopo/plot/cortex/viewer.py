@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -24,6 +23,7 @@ from neurotopo.plot.cortex.subject import (
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.mappings import Side, is_mapping, surface_side
 from neurotopo.schema.responses import is_simulated
+from neurotopo.store.atomic import drafted
 
 _MARK = "neurotopo-viewer.json"
 
@@ -65,12 +65,8 @@ def export_viewer(
         page = workspace / "viewer" / "index.html"
         page.write_text(_finished(page.read_text("utf-8"), description), "utf-8")
         (page.parent / _MARK).write_text(json.dumps(description))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".viewer") as scratch:
-            draft = Path(shutil.copytree(page.parent, Path(scratch) / "new"))
-            if path.exists():
-                path.rename(Path(scratch) / "old")
-            draft.rename(path)
+        with drafted(path, replace_folder=overwrite) as draft:
+            shutil.copytree(page.parent, draft)
     return path
 
 

@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 
-import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from neurotopo.plot.group.series import finish, mean_and_se, of_region, split_series, with_subjects
+from neurotopo.plot.group.series import (
+    METRIC_LABELS,
+    finish,
+    mean_and_se,
+    null_bounds,
+    of_region,
+    region_panels,
+    split_series,
+    with_subjects,
+)
 from neurotopo.plot.style import axes_or_new, note_simulation, region_colors
 
-_METRIC_LABELS = {
-    "entropy": "Entropy / shuffled",
-    "ripley_k": "Ripley’s K / shuffled",
-    "n_clusters": "Clusters",
-    "r_normalized": "Held-out r / noise ceiling",
-}
 _LINE_STYLES = ("o-", "s--", "^-.", "D:")
 _HATCHES = ("////", "\\\\\\\\")
 
@@ -44,16 +46,10 @@ def plot_against_alpha(
         One for each region.
     """
     series = split_series(values, "values", needs=["alpha"], allows=["roi"])
-    if null is not None and not (isinstance(null, xr.Dataset) and {"low", "high"} <= set(null)):
-        raise TypeError("null must be a Dataset with 'low' and 'high', as nt.null_mappings gives.")
+    null = None if null is None else null_bounds(null)
     regions = values["roi"].values.tolist() if "roi" in values.dims else [""]
     alphas = np.sort(values["alpha"].values)
-    if axes is None:
-        size = (2 + 3 * len(regions), 3.3)
-        grid = plt.subplots(1, len(regions), figsize=size, sharey=True, layout="constrained")[1]
-        axes = list(np.atleast_1d(grid))
-    if len(axes) != len(regions):
-        raise ValueError(f"axes must be one for each of {len(regions)} regions, not {len(axes)}.")
+    axes = region_panels(axes, regions, (3 + 2 / len(regions), 3.3))
     colors = region_colors([str(roi) for roi in regions])
     for ax, roi in zip(axes, regions, strict=True):
         legend: dict[str, Artist] = {}
@@ -70,7 +66,7 @@ def plot_against_alpha(
             legend |= _null_bands(ax, of_region(null, roi, "null"), alphas)
         ax.set_xticks(range(len(alphas)), [f"{float(alpha):g}" for alpha in alphas])
         name = str(values.name or "Metric")
-        ylabel = _METRIC_LABELS.get(name, name) if ax is axes[0] else ""
+        ylabel = METRIC_LABELS.get(name, name) if ax is axes[0] else ""
         finish(ax, legend if ax is axes[-1] else {}, title=roi, xlabel="α", ylabel=ylabel)
         note_simulation(ax, *(data for data in (values, brain, null) if data is not None))
     return list(axes)
@@ -109,9 +105,7 @@ def _brain_band(ax: Axes, brain: xr.DataArray) -> Artist:
     return line if np.isnan(se) else ax.axhspan(mean - se, mean + se, color="0.8", lw=0, zorder=-1)
 
 
-def _null_bands(ax: Axes, null: xr.Dataset, alphas: np.ndarray) -> dict[str, Artist]:
-    bounds = null[["low", "high"]].compute()
-    bounds = bounds if "null" in bounds.dims else bounds.expand_dims("null")
+def _null_bands(ax: Axes, bounds: xr.Dataset, alphas: np.ndarray) -> dict[str, Artist]:
     bounds = bounds.mean("subject") if "subject" in bounds.dims else bounds
     # Where series differ in their nulls, the band covers them all.
     series = set(bounds.dims) - {"null", "alpha"}

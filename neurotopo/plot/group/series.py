@@ -7,8 +7,15 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from neurotopo.plot.style import as_text
+from neurotopo.plot.style import as_text, panel_grid
 from neurotopo.schema.options import examples
+
+METRIC_LABELS = {
+    "entropy": "Entropy / shuffled",
+    "ripley_k": "Ripley’s K / shuffled",
+    "n_clusters": "Clusters",
+    "r_normalized": "Held-out r / noise ceiling",
+}
 
 
 def split_series(
@@ -66,3 +73,21 @@ def finish(ax: Axes, legend: dict[str, Artist], **labels: object) -> None:
             loc="upper left",
             bbox_to_anchor=(1, 1),
         )
+
+
+def region_panels(
+    axes: Sequence[Axes] | None, regions: list, size: tuple[float, float], **options: Any
+) -> Sequence[Axes]:
+    if axes is None:
+        return panel_grid(1, len(regions), size, sharey=True, **options)[0]
+    if len(axes) != len(regions):
+        raise ValueError(f"axes must be one for each of {len(regions)} regions, not {len(axes)}.")
+    return axes
+
+
+def null_bounds(null: xr.Dataset) -> xr.Dataset:
+    """`low` and `high`, with the dimension `null`."""
+    if not (isinstance(null, xr.Dataset) and {"low", "high"} <= set(null)):
+        raise TypeError("null must be a Dataset with 'low' and 'high', as nt.null_mappings gives.")
+    bounds = null[["low", "high"]].compute()
+    return bounds if "null" in bounds.dims else bounds.expand_dims("null")

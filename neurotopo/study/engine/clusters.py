@@ -11,8 +11,7 @@ from distributed import Client, LocalCluster
 
 from neurotopo.runtime.extras import require_extra
 from neurotopo.study.engine.worker import restored_environment
-from neurotopo.study.file import blaming
-from neurotopo.study.settings import Cluster
+from neurotopo.study.settings import Cluster, blaming
 
 _LOOPBACK = "127.0.0.1"
 # dask's profiler and its eager return of memory to the system slow the solver's many small calls.

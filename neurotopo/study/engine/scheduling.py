@@ -18,10 +18,9 @@ from pathlib import Path
 from distributed import Client, Future
 
 from neurotopo.store import is_store
-from neurotopo.study.engine.tasks import VERSION, Task
+from neurotopo.study.engine.tasks import VERSION, Task, map_inputs
 from neurotopo.study.engine.worker import describe_host, run_task
 
-SKIPPED = "skipped, as it needs:"
 _MAX_ATTEMPTS = 4
 _IDLE_BYTES = 3e8  # a worker with the libraries loaded
 _USABLE = 0.9  # dask kills a worker at 95% of its limit
@@ -33,6 +32,7 @@ class Outcome:
     seconds: float = 0.0
     error: str = ""
     details: str = ""
+    is_skipped: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class _Dispatcher:
         self.dependants: dict[Task, list[Task]] = defaultdict(list)
         self.n_awaited: dict[Task, int] = {}
         for task in tasks:
-            awaited = {needed for needed in task.inputs.values() if needed in self.rank}
+            awaited = task.needs() & self.rank.keys()
             self.n_awaited[task] = len(awaited)
             for needed in awaited:
                 self.dependants[needed].append(task)
@@ -131,13 +131,13 @@ class _Dispatcher:
                     f"than {largest / 1e9:.1f} GB",
                 )
             elif address := self._place(task):
-                inputs = {name: needed.store(self.out) for name, needed in task.inputs.items()}
+                inputs = map_inputs(lambda needed: needed.store(self.out), task.inputs)
                 future = self.client.submit(
                     # Bound here, so that dask does not search the parameters for tasks and keys.
                     partial(
                         run_task, task.job, task.parameters, inputs, task.store(self.out), VERSION
                     ),
-                    key=f"{task.job}-{uuid.uuid4().hex}",
+                    key=f"{task.job.__name__}-{uuid.uuid4().hex}",
                     workers=[address],
                 )
                 future.add_done_callback(lambda _: self.has_news.set())
@@ -157,7 +157,7 @@ class _Dispatcher:
             if worker := self.workers.get(address):
                 n_tasks[address] += 1
                 committed[worker.pool] += other.cost.memory + _IDLE_BYTES
-                if other.job == "extract" and worker.has_gpu:
+                if other.uses_gpu and worker.has_gpu:
                     gpu_in_use.add(worker.host)
         able = [
             address
@@ -165,13 +165,16 @@ class _Dispatcher:
             if n_tasks[address] < worker.n_threads
             and committed[worker.pool] + task.cost.memory + _IDLE_BYTES
             <= self.capacity[worker.pool]
-            and not (task.job == "extract" and worker.host in gpu_in_use)
+            and not (task.uses_gpu and worker.host in gpu_in_use)
         ]
         return min(able, key=n_tasks.__getitem__, default=None)
 
-    def _fail(self, task: Task, error: str, details: str = "") -> Iterator[Outcome]:
-        yield Outcome(task, error=error, details=details)
+    def _fail(
+        self, task: Task, error: str, details: str = "", *, is_skipped: bool = False
+    ) -> Iterator[Outcome]:
+        yield Outcome(task, error=error, details=details, is_skipped=is_skipped)
         for dependant in self.dependants.pop(task, []):
             if self.n_awaited[dependant] > 0:
                 self.n_awaited[dependant] = -1  # never ready
-                yield from self._fail(dependant, f"{SKIPPED} {task.title}")
+                why = f"skipped, as it needs: {task.title}"
+                yield from self._fail(dependant, why, is_skipped=True)

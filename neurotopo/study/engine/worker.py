@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,11 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from neurotopo.runtime.resources import available_memory
-from neurotopo.study.engine.tasks import VERSION
+from neurotopo.store.atomic import discard_drafts
+from neurotopo.store.read import load
+from neurotopo.store.seal import is_store, read_seal
+from neurotopo.store.write import save
+from neurotopo.study.engine.tasks import VERSION, Job, map_inputs
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -25,24 +30,20 @@ def describe_host() -> tuple[int, bool]:
 
 
 def run_task(
-    job: str, parameters: Mapping[str, Any], inputs: dict[str, Path], out: Path, version: str
+    job: Job, parameters: Mapping[str, Any], inputs: dict[str, Any], out: Path, version: str
 ) -> None:
     """Write the task's store, unless another worker has."""
     if version != VERSION:
         raise RuntimeError(f"This worker has neurotopo {VERSION}, but the client has {version}.")
     if not out.parent.is_dir():
         raise FileNotFoundError(f"This worker cannot see {out.parent}. Use shared storage.")
-    from neurotopo.store import is_store, save
-    from neurotopo.store.format import read_seal
-    from neurotopo.study import jobs
-
     # A worker may still be at it for a client that was killed.
     with FileLock(out.parent / ".locks" / out.stem), ONE_THREAD.entered():
         if not is_store(out):
-            for abandoned in out.parent.glob(f".{out.name}.*.unfinished"):
-                shutil.rmtree(abandoned)
-            stored = {name: _opened(path, read_seal(path)["id"]) for name, path in inputs.items()}
-            if (result := getattr(jobs, job)(stored, out, **parameters)) is not None:
+            discard_drafts(out)
+            given = map_inputs(lambda path: _opened(path, (read_seal(path) or {})["id"]), inputs)
+            given |= {"out": out} if "out" in signature(job).parameters else {}
+            if (result := job(**given, **parameters)) is not None:
                 save(result, out, progress=False)
             for checkpoint in out.parent.glob(f"{out.name}.checkpoint*"):
                 checkpoint.unlink()
@@ -51,8 +52,6 @@ def run_task(
 @lru_cache(maxsize=8)
 def _opened(path: Path, store_id: str) -> Any:
     """Null replicates come in runs that share their inputs. This holds labels, not responses."""
-    from neurotopo.store import load
-
     return load(path)
 
 

@@ -1,9 +1,7 @@
 """Writing the report: tables, figures, viewers and index.html."""
 
-import hashlib
 import json
 import platform
-import re
 import shutil
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
@@ -11,17 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 import yaml
 
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.store import is_store
+from neurotopo.store.atomic import drafted
+from neurotopo.store.digests import digest
+from neurotopo.study.analyses import ANALYSES
 from neurotopo.study.engine.tasks import VERSION, Plan
-from neurotopo.study.settings import Study
+from neurotopo.study.file import Study
+from neurotopo.study.report.parts import ALGORITHMS, Picture, Section
+from neurotopo.study.report.results import Results
+from neurotopo.study.responses import split
 
 Failures = list[tuple[str, str]]
 _PACKAGES = ("neurotopo", "numpy", "scipy", "xarray", "dask", "zarr", "numba", "torch", "pycortex")
 _LONG_TABLE = 15
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_report(
@@ -30,13 +36,8 @@ def write_report(
     """Return the parts that could not be made. A report that is up to date is left alone."""
     finished = [key for key, task in plan.tasks.items() if is_store(task.store(out))]
     content = [VERSION, _settings(study), finished, failures, find_spec("cortex") is not None]
-    key, stamp = (
-        hashlib.sha256(json.dumps(content).encode()).hexdigest(),
-        out / "results/report.json",
-    )
-    earlier = (
-        json.loads(stamp.read_text()) if stamp.exists() and stamp.stat().st_size else {"files": []}
-    )
+    key, stamp = digest([json.dumps(content)]), out / "results/report.json"
+    earlier = json.loads(stamp.read_text()) if stamp.exists() else {"files": []}
     if earlier.get("key") == key and all((out / name).exists() for name in earlier["files"]):
         return []
     # Only our own files go: nothing from an earlier report may be taken for part of this one.
@@ -44,7 +45,10 @@ def write_report(
         shutil.rmtree(out / name) if (out / name).is_dir() else (out / name).unlink(missing_ok=True)
     writer = _Writer(study, plan, out)
     writer.write(failures, progress)
-    stamp.write_text(json.dumps({"key": None if writer.failures else key, "files": writer.files}))
+    with drafted(stamp) as draft:
+        draft.write_text(
+            json.dumps({"key": None if writer.failures else key, "files": writer.files})
+        )
     return writer.failures
 
 
@@ -56,8 +60,6 @@ def _settings(study: Study) -> str:
 
 class _Writer:
     def __init__(self, study: Study, plan: Plan, out: Path) -> None:
-        from neurotopo.study.report.results import Results
-
         self.study, self.out, self.results = study, out, Results(plan, out)
         self.files: list[str] = []
         self.failures: Failures = []
@@ -65,32 +67,17 @@ class _Writer:
         self.is_simulated = plan.is_simulated
 
     def write(self, failures: Failures, progress: bool) -> None:
-        from neurotopo.study.report.published import published_beside_measured
-        from neurotopo.study.report.results import build_tables, write_csv
-        from neurotopo.study.report.sections import sections
-        from neurotopo.study.report.statistics import group_statistics
-
-        tables = build_tables(self.results)
-        for name, build in (
-            ("statistics", group_statistics),
-            ("published", published_beside_measured),
-        ):
-            if len(table := build(self.study, tables)):
-                tables[name] = table
-        for name, table in tables.items():
-            write_csv(
-                table.assign(simulated=True) if self.is_simulated else table,
-                self._new(f"tables/{name}.csv"),
-            )
-
-        parts, shown = list(sections(self.study, self.results, tables)), []
+        parts: list[Section] = []
+        shown = []
+        for analysis in ANALYSES:
+            if chosen := {k: v for k, v in self.study.chosen().items() if k in analysis.options}:
+                parts += analysis.report(self.study, self.results, **chosen)
+        tables = self._write_tables(parts)
         total = sum(len(part.pictures) + len(part.viewers) for part in parts)
         with progress_bar("Drawing", total, unit="figure", show=progress) as self.bar:
             for part in parts:
-                pictures = [
-                    (self._picture(picture, part.title), picture) for picture in part.pictures
-                ]
-                viewers = {title: self._viewer(title, tags) for title, tags in part.viewers.items()}
+                pictures = [(self._picture(each, part.name), each) for each in part.pictures]
+                viewers = {title: self._viewer(title, part) for title in part.viewers}
                 shown.append(
                     {
                         "title": part.title,
@@ -98,9 +85,10 @@ class _Writer:
                         "pictures": [(file, picture) for file, picture in pictures if file],
                         "viewers": {title: folder for title, folder in viewers.items() if folder},
                         "tables": {title: _cells(table) for title, table in part.tables.items()},
+                        "statistics": part.statistics and _cells(pd.DataFrame(part.statistics)),
                     }
                 )
-        splits = pd.DataFrame([split.tags for split in self.results.plan.of_kind("split")])
+        splits = pd.DataFrame([tags for tags, _ in self.results.plan.of_job(split)])
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("neurotopo.study", "report"), autoescape=True
         )
@@ -109,10 +97,10 @@ class _Writer:
             is_simulated=self.is_simulated,
             has_pycortex=self.has_pycortex,
             failures=failures + self.failures,
-            sections=[part for part in shown if part["pictures"] or part["tables"]],
-            published=_cells(tables["published"]) | {"is_long": False}
-            if "published" in tables
-            else None,
+            sections=[
+                part for part in shown if part["pictures"] or part["tables"] or part["statistics"]
+            ],
+            published=_cells(tables["published"]) if "published" in tables else None,
             splits=_cells(splits.drop_duplicates()) if len(splits) else None,
             table_names=list(tables),
             versions=_versions(),
@@ -120,29 +108,38 @@ class _Writer:
         )
         self._new("index.html").write_text(page, encoding="utf-8")
 
+    def _write_tables(self, parts: list[Section]) -> dict[str, pd.DataFrame]:
+        tables = {name: table for part in parts for name, table in part.files.items()}
+        tests = [{"section": part.name} | row for part in parts for row in part.statistics]
+        published = [row for part in parts for row in part.published if row.measured]
+        tables |= {"statistics": pd.DataFrame(tests), "published": pd.DataFrame(published)}
+        tables = {name: table for name, table in tables.items() if len(table)}
+        for name, table in tables.items():
+            marked = table.assign(simulated=True) if self.is_simulated else table
+            _write_csv(marked, self._new(f"tables/{name}.csv"))
+        return tables
+
     def _new(self, name: str) -> Path:
         self.files.append(name)
         (self.out / name).parent.mkdir(exist_ok=True)
         return self.out / name
 
-    def _picture(self, picture: Any, section: str) -> tuple[str, int] | None:
+    def _picture(self, picture: Picture, section: str) -> tuple[str, int] | None:
         """The file, and its width on the page."""
         import matplotlib.pyplot as plt
-        from matplotlib.text import Annotation
+
+        from neurotopo.plot.style import note_simulation_once
 
         self.bar.update()
         before = set(plt.get_fignums())
         try:
-            figure = picture.draw() if self.has_pycortex or not picture.needs_pycortex else None
-            if figure is None:
+            drawn = picture.draw() if self.has_pycortex or not picture.needs_pycortex else None
+            if drawn is None:
                 return None
+            figure = np.ravel(drawn)[0].figure
             if self.is_simulated:
-                for text in figure.findobj(Annotation):
-                    text.set_visible(text.get_text() != "Simulated data")  # once is enough
-                figure.suptitle(
-                    "Simulated data", x=0.995, ha="right", size=9, style="italic", color="0.3"
-                )
-            stem = "figures/" + re.sub(r"\W+", "-", section.lower())
+                note_simulation_once(figure)
+            stem = f"figures/{section}"
             name = f"{stem}-{sum(file.startswith(stem) for file in self.files) + 1}.png"
             figure.savefig(self._new(name), dpi=150)
         except Exception as error:  # one figure must not cost the whole report
@@ -155,19 +152,14 @@ class _Writer:
                 plt.close(number)
         return name, round(100 * figure.get_figwidth())
 
-    def _viewer(self, title: str, tags: dict[str, Any]) -> str | None:
+    def _viewer(self, title: str, section: Section) -> str | None:
         from neurotopo.plot.cortex.viewer import export_viewer
 
         self.bar.update()
-        mapping, measures = (self.results.first(kind, **tags) for kind in ("mapping", "measures"))
-        if (
-            measures is None
-            or not self.has_pycortex
-            or not {"source_surface", "target_surface"} & set(mapping.coords)
-        ):
+        if not self.has_pycortex:
             return None
-        name = f"viewers/{tags['analysis']}"
-        maps = {"r on held-out images": measures["held_out_r"]}
+        (mapping, r), name = section.viewers[title], f"viewers/{section.name}"
+        maps = {"r on held-out images": r}
         try:
             export_viewer(mapping, self._new(name), maps=maps, title=title, overwrite=True)
         except Exception as error:
@@ -176,9 +168,16 @@ class _Writer:
         return name
 
 
-def _cells(table: pd.DataFrame) -> dict[str, Any]:
-    from neurotopo.study.report.figures import ALGORITHMS
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    table.map(as_text).to_csv(path, index=False, encoding="utf-8")
+
+
+def _cells(table: pd.DataFrame) -> dict[str, Any]:
     def text(value: Any) -> str:
         if pd.isna(value):
             return ""
@@ -188,7 +187,7 @@ def _cells(table: pd.DataFrame) -> dict[str, Any]:
             else str(value)
         )
 
-    cells = table.map(text).replace(ALGORITHMS)
+    cells = table.map(text).replace({"algorithm": ALGORITHMS, "condition": ALGORITHMS})
     cells = cells.loc[:, (cells != "").any()]
     return {
         "columns": list(cells),

@@ -36,6 +36,17 @@ def test_undefined_values_are_counted_and_explained():
     assert np.isnan(result.low[2])
 
 
+def test_a_groups_mean_is_ranked_among_the_replicates_means():
+    observed = xr.DataArray([3, 5], {"subject": ["a", "b"]})
+    values = [[[9, 0], [1, 2], [np.nan, 3]], [[0, 0], [1, 1], [2, 2]]]
+    coords = {"null": ["images", "positions"], "subject": ["a", "b"]}
+    replicates = xr.DataArray(values, coords, ("null", "replicate", "subject"))
+    result = nt.compare_group_to_null(observed, replicates, alternative="greater")
+    assert (result.observed, result.p.values.tolist(), result.p_both) == (4, [0.5, 0.25], 0.5)
+    with pytest.raises(ValueError, match="subject"):
+        nt.compare_group_to_null(observed, replicates.isel(subject=[0]))
+
+
 def test_a_replicate_stands_alone_and_results_are_tidy(planted, tmp_path):
     mapping, brain, sheet = planted
     metrics = {"entropy": nt.spatial_entropy, "k": nt.ripley_k}

@@ -71,6 +71,18 @@ def test_a_store_is_reused_only_for_the_same_inputs(tmp_path):
     xr.testing.assert_equal(store(Gain(gain=2), path, overwrite=True), in_memory(Gain(gain=2)))
 
 
+def test_a_sample_of_units_is_seeded_and_keeps_its_labels(tmp_path):
+    network = nn.Sequential(nn.Tanh(), nn.AdaptiveAvgPool2d(2))
+    options = {"layer": ["0", "1"], "transform": SMALL}
+    whole, some = (nt.extract(network, PIXELS, max_units=n, **options) for n in (None, 20))
+    assert some.layer.values.tolist() == ["0"] * 20 + ["1"] * 12
+    xr.testing.assert_identical(some, whole.sel(unit=some.unit))
+    xr.testing.assert_equal(store(network, tmp_path / "s", max_units=20, **options), some)
+    for other in ({"max_units": 20, "seed": 1}, {}):
+        with pytest.raises(FileExistsError, match="other units"):
+            store(network, tmp_path / "s", **options, **other)
+
+
 def test_two_anonymous_transforms_are_told_apart(tmp_path):
     first, second = ((lambda image, shift=shift: SMALL(image) + shift) for shift in (0, 1e-4))
     store(Gain(), tmp_path / "store", PIXELS[:3], transform=first)

@@ -93,3 +93,13 @@ def test_encoding_shows_each_regions_median_and_the_ceilings_range():
 def test_too_many_dimensions_are_refused():
     with pytest.raises(ValueError, match="one more"):
         nt.plot_correspondence(random_array(roi=REGIONS, a=[1, 2], b=[1, 2]))
+
+
+def test_each_null_spans_its_own_row_by_label():
+    coords = {"roi": ["ventral"], "subject": [1, 2], "network": ["b", "a"]}
+    values = xr.DataArray([[[1.0, 2.0], [3.0, 6.0]]], coords, name="ripley_k")
+    low = xr.DataArray([[0.5, 0.1]], {"null": ["images"], "network": ["a", "b"]})
+    (ax,) = nt.plot_against_null(values, xr.Dataset({"low": low, "high": low + 1}))
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "a"]
+    assert [(bar.get_x(), round(bar.get_y())) for bar in ax.patches] == [(0.1, 0), (0.5, 1)]
+    np.testing.assert_array_equal(ax.lines[1].get_xdata(), [2, 4])

@@ -19,6 +19,7 @@ from neurotopo.study.engine.clusters import local_cluster
 from neurotopo.study.engine.scheduling import execute
 from neurotopo.study.engine.tasks import Cost, Task
 from neurotopo.study.engine.worker import restored_environment
+from neurotopo.study.responses import image_list
 
 STUDY = """
 data: {kind: stores, stores: {a: a.zarr, b: b.zarr}}
@@ -144,8 +145,7 @@ def test_tasks_are_admitted_by_memory(tmp_path):
     (tmp_path / "results/.locks").mkdir(parents=True)
     needs = {"first": 60e9, "second": 60e9, "small": 1e9, "huge": 200e9}
     tasks = [
-        Task("image_list", name, {"images": [name]}, cost=Cost(need))
-        for name, need in needs.items()
+        Task(image_list, name, {"images": [name]}, cost=Cost(need)) for name, need in needs.items()
     ]
     options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
     options |= {"protocol": "tcp://", "worker_dashboard_address": "127.0.0.1:0"}

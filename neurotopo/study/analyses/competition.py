@@ -1,0 +1,137 @@
+"""The task competition."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any, Self
+
+import pandas as pd
+import xarray as xr
+from pydantic import Field, PositiveInt, model_validator
+
+import neurotopo as nt
+from neurotopo.schema.options import require_choice
+from neurotopo.study.analyses.interface import Analysis, Options
+from neurotopo.study.analyses.mappings import mapping_cost
+from neurotopo.study.engine.tasks import Task
+from neurotopo.study.report.parts import Picture, Section
+from neurotopo.study.report.results import Results, as_array, where
+from neurotopo.study.responses import Responses, only_images
+from neurotopo.study.settings import Settings, blaming
+
+
+class Competition(Options):
+    pools: Annotated[dict[str, Annotated[dict[str, str], Field(min_length=2)]], Field(min_length=1)]
+    hypothesis: dict[str, str] = Field(default={})
+    n_units: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _has_the_same_roles(self) -> Self:
+        roles = set(next(iter(self.pools.values())))
+        if any(set(pool) != roles for pool in self.pools.values()):
+            raise ValueError(f"every pool must have the same roles: {', '.join(sorted(roles))}")
+        for role in self.hypothesis.values():
+            require_choice("a role in hypothesis", role, sorted(roles))
+        return self
+
+    def plan(self, responses: Responses) -> None:
+        for (pool, members), subject in itertools.product(self.pools.items(), responses.brains):
+            names = responses.study.chosen_networks(
+                list(members.values()), "analyses.competition.pools"
+            )
+            entrants = [responses.activations(n, subject, one_layer=True).task for n in names]
+            brain = responses.brains[subject]
+            n_each = self.n_units or brain.task.shape[0] // len(members)
+            with blaming("analyses.competition"):
+                brain.require_regions(self.hypothesis, "hypothesis")
+                for name, task in zip(names, entrants, strict=True):
+                    if task.shape[0] < n_each:
+                        raise ValueError(
+                            f"needs {n_each:,} units of {name!r}, which has {task.shape[0]:,}; "
+                            "lower n_units"
+                        )
+                split = responses.split(subject)
+            task = Task(
+                competition,
+                f"competition {pool} for subject {subject}",
+                {"roles": list(members), "n_units": self.n_units, "seed": responses.study.seed},
+                {"brain": brain.task, "split": split, "networks": entrants},
+                mapping_cost(brain.task.shape[0], n_each * len(members), split.shape[0], copies=2),
+            )
+            responses.plan.add(task, {"pool": pool, "subject": subject})
+
+
+def competition(
+    brain: xr.DataArray, networks: list, split: xr.DataArray, roles: list[str], **options: Any
+) -> xr.Dataset:
+    fitted = {r: only_images(units, ~split) for r, units in zip(roles, networks, strict=True)}
+    return nt.compete(fitted, only_images(brain, ~split), progress=False, **options)
+
+
+def _report(_: Settings, results: Results, competition: Competition) -> Iterator[Section]:
+    shares = _shares(results)
+    if shares.empty:
+        return
+    section = Section(
+        "competition",
+        "Task competition",
+        "Equal samples of several networks’ units compete for each subject’s voxels. Unless "
+        "n_units is raised, there are as many units as voxels, as in the paper. Each network then "
+        "wins an equal share overall, and only differences between regions mean anything.",
+        [
+            Picture(
+                "The share of each region that goes to each network: mean ± SE.",
+                partial(_draw_shares, shares),
+            ),
+            Picture(
+                "The network that each vertex took.",
+                partial(_draw_map, results),
+                needs_pycortex=True,
+            ),
+        ],
+        files={"competition": shares},
+    )
+    first = next(iter(competition.pools))
+    chosen = shares[shares["role"] == shares["roi"].map(competition.hypothesis)]
+    section.beside_streams(
+        "Hypothesised task chosen, %",
+        ("41.9 ± 0.7", "37.8 ± 0.4", "35.8 ± 0.6"),
+        where(chosen, pool=first).rename(columns={"share": "value"}),
+        100,
+    )
+    for pool, rows in shares.groupby("pool", sort=False):
+        test = partial(nt.repeated_anova, rows, "share", within=["roi", "role"])
+        published = {"roi:role": "F(4, 28) = 9.4"} if pool == first else None
+        section.test("Share by region and network", pool, test, published)
+    if competition.hypothesis and shares["pool"].nunique() > 1:
+        test = partial(nt.tukey_test, chosen, "share", between="pool", by="roi")
+        section.test("Hypothesised share by pool", "", test)
+    yield section
+
+
+def _shares(results: Results) -> pd.DataFrame:
+    return results.table(competition, lambda m: nt.network_shares(m).rename(network="role"))
+
+
+def _draw_shares(table: pd.DataFrame) -> Any:
+    from neurotopo.plot.style import as_text, panel_grid
+
+    size = 2.4 + 1.1 * table["role"].nunique(), 1.2 + 0.6 * table["roi"].nunique()
+    axes = panel_grid(1, table["pool"].nunique(), size)
+    for ax, (pool, rows) in zip(axes.flat, table.groupby("pool", sort=False), strict=True):
+        values = as_array(rows, ["roi", "role", "subject"], "share").rename(role="network")
+        nt.plot_shares(values, ax=ax).set_title(as_text(pool))
+    return axes
+
+
+def _draw_map(results: Results) -> Any:
+    from neurotopo.plot.style import as_text
+
+    for tags, mapping in results.each(competition):
+        if "source_surface" in mapping.coords:
+            ax = nt.plot_flatmap(mapping, "network", opacity=False)
+            return ax.set_title(as_text(f"Pool {tags['pool']}, subject {tags['subject']}"))
+    return None
+
+
+ANALYSIS: Analysis = Analysis({"competition": Competition}, _report)

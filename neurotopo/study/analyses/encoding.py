@@ -1,0 +1,131 @@
+"""Encoding models, and the subject-to-subject ceiling."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from pydantic import PositiveInt
+
+import neurotopo as nt
+from neurotopo.analysis.encoding.voxelwise import fit_encoding
+from neurotopo.datasets.subjects import stack_subjects
+from neurotopo.schema.labels import region_names, region_order
+from neurotopo.study.analyses.interface import Analysis, Options
+from neurotopo.study.engine.tasks import PRODUCTS_PER_SECOND, Cost, Task
+from neurotopo.study.report.parts import Picture, Section
+from neurotopo.study.report.results import Results, as_array, by_alpha, tells_apart_by_alpha
+from neurotopo.study.responses import Responses
+from neurotopo.study.settings import Names, Settings, blaming
+
+_SCORES = ("r2", "r", "r2_normalized", "r_normalized")
+
+
+class Encoding(Options):
+    networks: Names | None = None
+    n_components: PositiveInt | None = 1000
+    subject_ceiling: bool = True
+
+    def plan(self, responses: Responses) -> None:
+        brains, seed = responses.brains, responses.study.seed
+        names = responses.study.needed_networks(self.networks, "analyses.encoding")
+        for name, subject in itertools.product(names, brains):
+            brain, model = (
+                brains[subject].task,
+                responses.activations(name, subject, one_layer=False),
+            )
+            with blaming("analyses.encoding"):
+                inputs = {"features": model.task, "brain": brain, "split": responses.split(subject)}
+            n_layers = len(model.layers)
+            cost = fit_cost(
+                model.task.shape[0] // n_layers, *brain.shape, self.n_components, n_layers
+            )
+            parameters = {"n_components": self.n_components, "seed": seed}
+            title = f"encode subject {subject} from {name}"
+            responses.plan.add(Task(encoding, title, parameters, inputs, cost), model.tags)
+        if self.subject_ceiling and len(brains) > 1:
+            with blaming("analyses.encoding.subject_ceiling"):
+                split = responses.split()
+            tasks = [brain.task for brain in brains.values()]
+            n_voxels = sum(task.shape[0] for task in tasks)
+            cost = fit_cost(n_voxels, n_voxels, sum(split.shape), None, len(brains))
+            title = "predict subjects from the others"
+            task = Task(ceiling, title, {"seed": seed}, {"split": split, "brains": tasks}, cost)
+            responses.plan.add(task, {})
+
+
+def fit_cost(
+    n_units: int, n_voxels: int, n_images: int, n_kept: int | None, n_fits: int = 1
+) -> Cost:
+    rank, side = min(n_kept or n_units, n_units, n_images), min(n_units, n_images)
+    products = 1.5 * n_units * n_images * side + 6 * side**3  # the components
+    products += n_voxels * rank * (n_images + 15 * rank)
+    memory = 4.0 * n_images * (2 * min(n_units, 100_000) + 2 * n_voxels) + 32.0 * side**2
+    return Cost(memory, n_fits * (0.5 + products / PRODUCTS_PER_SECOND))
+
+
+def encoding(
+    features: xr.DataArray, brain: xr.DataArray, split: xr.DataArray, **options: Any
+) -> xr.Dataset:
+    # Without `encode`'s warning about penalties, which the report gives as a column instead.
+    options |= {"test": split, "alphas": None, "folds": 5, "best_layer": "roi", "progress": False}
+    return fit_encoding(features, brain, **options)
+
+
+def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Dataset:
+    return nt.subject_ceiling(stack_subjects(brains), test=split, seed=seed, progress=False)
+
+
+def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
+    table, limits = (results.table(job, _by_region) for job in (encoding, ceiling))
+    if table.empty:
+        return
+    rows = table.drop(columns=["objective", "alpha", "subject"])
+    means = rows.groupby(["network", "roi"], sort=False).mean(numeric_only=True).reset_index()
+    name = "r2_normalized" if "r2_normalized" in table else "r2"
+    band = as_array(limits, ["roi", "subject"], name) if name in limits else None
+    section = Section(
+        "encoding",
+        "Encoding models",
+        "Ridge regression on principal components, scored on held-out images. Each region’s layer "
+        "is chosen on the training images, and its median voxel is shown."
+        + " Grey bands are how well the other subjects predict a subject, from the images that all "
+        "saw." * (band is not None),
+        tables={"Means over subjects; “share at edge” took the smallest or largest penalty": means},
+        files={"encoding": table, "subject_ceiling": limits},
+    )
+    if tells_apart_by_alpha(topographic := table.dropna(subset="alpha"), ["network"]):
+        values = by_alpha(topographic, name, "Held-out R²" + " / noise ceiling" * (name != "r2"))
+        draw = partial(nt.plot_against_alpha, values, brain=band)
+        section.pictures.append(Picture("Against α: mean ± SE.", draw))
+        table = table[table["alpha"].isna()]
+    if len(table):
+        values = as_array(table, ["roi", "subject", "network"], name)
+        caption = "A dot is a subject; lines are 95% confidence intervals."
+        section.pictures.insert(
+            0, Picture(caption, partial(nt.plot_encoding, values, ceiling=band))
+        )
+    yield section
+
+
+def _by_region(scores: xr.Dataset) -> pd.DataFrame:
+    """The median voxel, which the few with a ceiling near zero cannot throw."""
+    names = [name for name in _SCORES if name in scores]
+    kept = scores[[*names, "alpha_at_edge", *(["best_layer"] if "best_layer" in scores else [])]]
+    voxels = kept.to_dataframe().reset_index()
+    voxels["roi"] = region_names(voxels["roi"].to_numpy())
+    keys = ["subject", "roi"] if "subject" in scores.dims else ["roi"]
+    summaries = {name: (name, "median") for name in names}
+    summaries |= {"n_voxels": ("r2", "count"), "share_at_edge": ("alpha_at_edge", "mean")}
+    if "best_layer" in scores:
+        summaries["best_layer"] = ("best_layer", "max")  # one a region, or "" for a missing voxel
+    table = voxels.groupby(keys).agg(**summaries)
+    order = region_order(voxels["roi"].to_numpy().astype(str))
+    return (
+        table.reindex(order, level="roi") if len(keys) > 1 else table.reindex(order)
+    ).reset_index()
+
+
+ANALYSIS: Analysis = Analysis({"encoding": Encoding}, _report)
