@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,18 @@ import neurotopo as nt
 os.environ["MPLBACKEND"] = "Agg"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# `make test-lowest` installs no extra.
+collect_ignore = [] if find_spec("torch") else ["neurotopo/models", "tests/models"]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if error.name in ("torch", "cortex") and not os.environ.get("CI"):
+            pytest.skip(f"This needs the extra that has {error.name}.")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

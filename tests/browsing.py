@@ -6,7 +6,6 @@ import threading
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from neurotopo.commands.server import make_server
 
@@ -36,7 +35,10 @@ def browsing(folder):
     """Yield the open page. Fail on any error, dialog, socket or request to another server."""
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH.")
-    with serving(folder) as address, sync_playwright() as playwright:
+    with (
+        serving(folder) as address,
+        pytest.importorskip("playwright.sync_api").sync_playwright() as playwright,
+    ):
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         page, faults = browser.new_page(viewport={"width": 1100, "height": 750}), []
         page.set_default_timeout(120_000)

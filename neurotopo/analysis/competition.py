@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.mapping.assign import assign
-from neurotopo.runtime.progress import dask_progress
+from neurotopo.runtime.progress import in_memory
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.schema.mappings import (
@@ -48,8 +48,7 @@ def compete(
     """
     checked, brain = _checked(networks), single_subject(brain, "brain")
     same_images(brain=brain, **_named(checked))
-    with dask_progress("Reading the brain", show=progress):
-        brain = brain.compute()
+    brain = in_memory(brain, "the brain", progress)
     if n_units is None:
         n_usable = np.count_nonzero(reasons_unusable(brain.values) == USABLE)
         n_units = max(1, int(n_usable) // len(checked))
@@ -165,8 +164,7 @@ def _responsive_sample(
     for start in range(0, len(candidates), step):
         batch = candidates[start : start + step]
         stored, position = np.unique(batch, return_inverse=True)
-        with dask_progress(f"Reading {name}", show=show):
-            block = responses[stored].values
+        block = in_memory(responses[stored], name, show).values
         wanted = np.flatnonzero(reasons_unusable(block)[position] == USABLE)[: n_units - n_found]
         indices.append(batch[wanted])
         values.append(block[position[wanted]])

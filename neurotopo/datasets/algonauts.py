@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask import delayed
 from numpy.typing import ArrayLike
 
 from neurotopo.catalog import catalog_entry
@@ -16,10 +16,10 @@ from neurotopo.datasets.files.parsing import reading
 from neurotopo.datasets.files.pictures import read_image
 from neurotopo.datasets.files.regions import in_regions, name_codes
 from neurotopo.datasets.files.surfaces import fsaverage_resolution
+from neurotopo.datasets.lazy import chosen_images, lazy_blocks, lazy_pictures
 from neurotopo.datasets.nsd.atlases import Wanted, choose_atlas, numbered
 from neurotopo.datasets.nsd.copies import BLOCK
 from neurotopo.datasets.roots import local_root
-from neurotopo.datasets.stimuli import chosen_images, lazy_pictures
 from neurotopo.datasets.subjects import Subjects, open_subjects
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike, local_path
@@ -69,7 +69,7 @@ def open_algonauts(
             "image": images,
         }
         values = _lazy_columns(find("responses"), (len(images), len(vertex)))
-        responses = xr.DataArray(values.T, coords, ("voxel", "image"), "betas")
+        responses = xr.DataArray(values, coords, ("voxel", "image"), "betas")
         if surface := fsaverage_resolution(len(in_mask), Path()):
             responses.coords["surface"] = surface
         if split == "test":
@@ -146,22 +146,15 @@ def _find(roots: Sequence[Path], relative: str) -> Path:
 
 
 def _lazy_columns(path: Path, shape: tuple[int, int]) -> da.Array:
+    """(vertex, image), of a file that holds `shape`, which is (image, vertex)."""
     with reading(path):
         found = np.load(path, mmap_mode="r", allow_pickle=False).shape
     if found != shape:
         raise ValueError(f"{path} should be {shape} (image files, mask vertices), but is {found}.")
-    stamp = path.stat().st_mtime_ns
-    blocks = [
-        da.from_delayed(
-            delayed(_read_columns, pure=True)(path, start, stamp),
-            (shape[0], min(BLOCK, shape[1] - start)),
-            np.float32,
-        )
-        for start in range(0, shape[1], BLOCK)
-    ]
-    return da.concatenate(blocks, axis=1)
+    version = str(path), path.stat().st_mtime_ns
+    read = partial(_read_columns, path)
+    return lazy_blocks(read, np.arange(shape[1]), BLOCK, shape[:1], np.float32, version)
 
 
-def _read_columns(path: Path, start: int, modified: int) -> np.ndarray:
-    """`modified` makes dask tell versions of the file apart."""
-    return np.array(np.load(path, mmap_mode="r")[:, start : start + BLOCK], np.float32)
+def _read_columns(path: Path, columns: np.ndarray) -> np.ndarray:
+    return np.array(np.load(path, mmap_mode="r")[:, columns[0] : columns[-1] + 1], np.float32).T

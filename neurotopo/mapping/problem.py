@@ -11,7 +11,7 @@ from neurotopo.mapping.costs.held import as_costs
 from neurotopo.mapping.prior import bitsets
 from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.mapping.solver.solve import solve
-from neurotopo.runtime.progress import dask_progress, progress_bar
+from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.mappings import SIDES, Side, prefixed
 from neurotopo.schema.responses import image_order, mark_simulated, points_of
@@ -120,8 +120,7 @@ def build_problem(
 def _read(
     responses: xr.DataArray, side: Side, images: pd.Index, is_placed: np.ndarray | bool, show: bool
 ) -> tuple[Population, np.ndarray]:
-    with dask_progress(f"Reading the {side}", show=show):
-        values = responses.values
+    values = in_memory(responses, f"the {side}", show).values
     reasons = reasons_unusable(values)
     reasons = np.where((reasons == USABLE) & np.logical_not(is_placed), NO_POSITION, reasons)
     by_label = np.argsort(responses[responses.dims[0]].values)

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.runtime.progress import dask_progress
+from neurotopo.runtime.progress import in_memory
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
-from neurotopo.schema.labels import find_labels, labels_of
-from neurotopo.schema.mappings import SIDES, Side, check_mapping
+from neurotopo.schema.mappings import SIDES, Side, check_mapping, rows_of
 from neurotopo.schema.options import examples
 from neurotopo.schema.responses import (
     image_order,
@@ -54,7 +53,7 @@ def score(
     check_mapping(mapping)
     sides = {"source": single_subject(source, "source"), "target": single_subject(target, "target")}
     images = same_images(source=sides["source"], target=sides["target"])
-    paired = {side: _paired_rows(mapping, sides[side], side) for side in SIDES}
+    paired = {s: rows_of(mapping, sides[s], s, mapping[f"pair_{s}"].values) for s in SIDES}
     for responses in sides.values():
         _require_held_out(mapping, responses)
     with_ncsnr = [side for side in SIDES if has_ceiling(sides[side])]
@@ -65,8 +64,7 @@ def score(
     for side in SIDES:
         # Reading in stored order, and only what is paired, keeps dask's selection cheap.
         needed, position = np.unique(paired[side], return_inverse=True)
-        with dask_progress(f"Reading the {side}", show=progress):
-            values = sides[side][needed].values
+        values = in_memory(sides[side][needed], f"the {side}", progress).values
         rows.append(standardize_rows(values, position, image_order(sides[side], images)))
     r = np.einsum("ij,ij->i", rows[0], rows[1], dtype=np.float64).clip(-1, 1)
 
@@ -78,31 +76,6 @@ def score(
         scores["r_normalized"] = ("pair", r / np.where(limit > 0, limit, np.nan))
         scores.attrs["ceiling"] = side
     return mark_simulated(scores, mapping, source, target)
-
-
-def _paired_rows(mapping: xr.Dataset, responses: xr.DataArray, side: Side) -> np.ndarray:
-    """Labels alone cannot tell one subject from another, or from a network, so check those too."""
-    dim = str(responses.dims[0])
-    identity = [("kind", mapping.attrs.get(f"{side}_dim", dim), dim)] + [
-        (name, mapping[f"{side}_{name}"].item(), responses[name].item())
-        for name in ("subject", "network", "surface")
-        if name in responses.coords and f"{side}_{name}" in mapping.coords
-        if responses[name].ndim == mapping[f"{side}_{name}"].ndim == 0
-    ]
-    for name, fitted, given in identity:
-        if fitted != given:
-            raise ValueError(
-                f"The mapping's {side} was of {name} {fitted!r}, but this one is of {name} "
-                f"{given!r}. Give source and target in the order in which they were mapped."
-            )
-    return find_labels(
-        mapping[f"pair_{side}"].values,
-        labels_of(responses, dim, side),
-        lambda absent: (
-            f"The {side} lacks {len(absent):,} of the {dim}s that the mapping pairs "
-            f"({examples(absent)}). Give source and target as they were mapped."
-        ),
-    )
 
 
 def _require_held_out(mapping: xr.Dataset, responses: xr.DataArray) -> None:

@@ -96,7 +96,7 @@ def plot_category_histograms(
     n_bins = bins or int(np.clip(np.sqrt(min(map(np.count_nonzero, members))), 5, 80))
     panels = _panels(ax, stack.size, (4.0, 2.8))
     rows = zip(
-        panels, correlations, _titles(stack), _flat(stack), _flat(contrast["p"]), strict=True
+        panels, correlations, _titles(stack), np.ravel(stack), np.ravel(contrast["p"]), strict=True
     )
     for panel, r, title, d, p in rows:
         edges = np.histogram_bin_edges(r, n_bins)
@@ -155,7 +155,7 @@ def plot_category_contrast(
 
 def _draw_effects(ax: Axes, contrast: xr.Dataset, effect: str) -> None:
     names = (effect, f"{effect}_low", f"{effect}_high", "p" if effect == "d" else "p_separation")
-    value, low, high, p = (_flat(contrast[name]) for name in names)
+    value, low, high, p = (np.ravel(contrast[name]) for name in names)
     places = np.arange(len(value))
     ax.bar(places, value, width=0.6, color=_BAR_COLOR)
     ax.vlines(places, low, high, color="0.15", linewidth=1.2)
@@ -229,10 +229,6 @@ def _titles(stack: xr.DataArray) -> list[str]:
         for dim in dims
     ]
     return [", ".join(part[place] for part in parts) for place in range(stack.size)]
-
-
-def _flat(data: xr.DataArray) -> np.ndarray:
-    return data.values.ravel()
 
 
 def _category_names(contrast: xr.Dataset) -> tuple[Any, Any]:

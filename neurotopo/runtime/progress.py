@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import xarray as xr
 from tqdm import tqdm
 from tqdm.dask import TqdmCallback
 
@@ -18,3 +19,8 @@ def dask_progress(description: str, *, show: bool = True) -> AbstractContextMana
     if not show:
         return nullcontext()
     return TqdmCallback(tqdm_class=tqdm, desc=description, unit="task", **_STYLE)
+
+
+def in_memory(data: xr.DataArray, name: str, show: bool) -> xr.DataArray:
+    with dask_progress(f"Reading {name}", show=show):
+        return data.compute() if data.chunks else data

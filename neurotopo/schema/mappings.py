@@ -1,13 +1,13 @@
 """What a mapping holds, and how to read its sides."""
 
 from collections.abc import Hashable
-from typing import Literal, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.labels import find_labels, region_names
+from neurotopo.schema.labels import find_labels, labels_of, region_names
 from neurotopo.schema.options import examples, require_choice
 
 Side = Literal["source", "target"]
@@ -120,3 +120,31 @@ def surface_side(data: xr.Dataset | xr.DataArray) -> Side:
 def _only_side_of(mapping: xr.Dataset, dim: str) -> Side:
     sides = [side for side in SIDES if dim_of(mapping, side) == dim]
     return sides[-1] if sides else "target"
+
+
+def rows_of(mapping: xr.Dataset, responses: xr.DataArray, side: Side, labels: Any) -> np.ndarray:
+    """Where these labels of one side are in (point, image) responses, which must be that side's.
+
+    Labels alone cannot tell one subject from another, or from a network, so those are checked too.
+    """
+    dim = str(responses.dims[0])
+    identity = [("kind", mapping.attrs.get(f"{side}_dim", dim), dim)] + [
+        (name, mapping[f"{side}_{name}"].item(), responses[name].item())
+        for name in ("subject", "network", "surface")
+        if name in responses.coords and f"{side}_{name}" in mapping.coords
+        if responses[name].ndim == mapping[f"{side}_{name}"].ndim == 0
+    ]
+    for name, fitted, given in identity:
+        if fitted != given:
+            raise ValueError(
+                f"The mapping's {side} was of {name} {fitted!r}, but this one is of {name} "
+                f"{given!r}. Give source and target in the order in which they were mapped."
+            )
+    return find_labels(
+        labels,
+        labels_of(responses, dim, side),
+        lambda absent: (
+            f"The {side} lacks {len(absent):,} of the {dim}s of the mapping "
+            f"({examples(absent)}). Give source and target as they were mapped."
+        ),
+    )

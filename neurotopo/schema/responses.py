@@ -142,7 +142,7 @@ def image_order(responses: xr.DataArray, images: pd.Index) -> np.ndarray:
     return pd.Index(responses["image"].values).get_indexer(images)
 
 
-def image_coords(data: xr.DataArray) -> dict[Hashable, xr.Variable]:
+def image_coords(data: xr.DataArray | xr.Dataset) -> dict[Hashable, xr.Variable]:
     """The coordinates that describe the images, other than their labels."""
     return {
         name: coord.variable.compute()

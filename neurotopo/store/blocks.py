@@ -38,7 +38,7 @@ class BlockTarget:
         """Fill in a coordinate of the template that is known only at the end."""
         self._update(xr.Dataset({name: (dim, values)}), {dim: slice(None)})
 
-    def read(self, region: Region) -> np.ndarray:
+    def read(self, region: tuple) -> np.ndarray:
         return np.asarray(zarr.open_array(self.folder, mode="r")[region])
 
     def is_written(self, region: Region) -> bool:

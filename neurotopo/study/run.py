@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -78,16 +79,11 @@ def plan_study(study: Study) -> Plan:
 
 
 def _is_done(task: Task, out: Path, *, repair: bool = False) -> bool:
-    store = task.store(out)
-    try:
-        if check_complete(store):
+    with suppress(StoreError, FileNotFoundError):
+        if check_complete(task.store(out)):
             return True
-    except FileNotFoundError:
-        return False
-    except StoreError:
-        pass
     if repair:
-        shutil.rmtree(store)  # damaged, as by a scratch disk's purge
+        shutil.rmtree(task.store(out), ignore_errors=True)  # damaged, as by a scratch disk's purge
     return False
 
 

@@ -9,6 +9,7 @@ from nilearn.datasets import fetch_surf_fsaverage
 from PIL import Image
 
 import neurotopo as nt
+from neurotopo.runtime.extras import require_extra
 from neurotopo.schema.independence import held_out_images
 
 
@@ -29,6 +30,7 @@ def test_algorithm_1_on_the_resting_run(resting_run):
 
 
 def test_algorithm_2_on_the_resting_run_by_the_command(resting_run, command, tmp_path):
+    require_extra("viewer", "cortex", purpose="The flat map")
     options = ["--smooth", "--radius", 10, "--max-iter", 10, "--test-fraction", 0]
     result = command("map", resting_run["rh"], resting_run["lh"], "--out", tmp_path, *options)
     assert result.returncode == 0, result.stderr

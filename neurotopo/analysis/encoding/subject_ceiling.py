@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from neurotopo.analysis.encoding.voxelwise import fit_encoding, warn_if_mostly_at_edge
-from neurotopo.runtime.progress import dask_progress, progress_bar
+from neurotopo.analysis.encoding.voxelwise import encode, warn_if_mostly_at_edge
+from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.schema.responses import mark_simulated, point_dim
@@ -58,8 +58,7 @@ def subject_ceiling(
         task=f"Predicting {n_subjects} subjects from each other",
         way_out="Select the shared images, and one region at a time.",
     )
-    with dask_progress("Reading the brains", show=progress):
-        brains = brains.transpose("subject", dim, "image").compute()
+    brains = in_memory(brains.transpose("subject", dim, "image"), "the brains", progress)
     brains = brains.assign_coords({name: brains[name].values for name in ("subject", dim)})
     template = brains.isel(image=0, drop=True)
     names = xr.DataArray("all") if by is None else brains[by]
@@ -79,7 +78,7 @@ def subject_ceiling(
             others[subject] = False
             reason[subject, own] = "no other subject has this region"
             if others.any():
-                scores = fit_encoding(
+                scores = encode(
                     _as_features(brains, others),
                     brains[subject, own],
                     test=test,
@@ -87,6 +86,8 @@ def subject_ceiling(
                     n_components=n_components,
                     folds=folds,
                     seed=seed,
+                    best_layer=None,
+                    warn=False,
                     progress=False,
                 )
                 attrs = scores.attrs

@@ -21,7 +21,7 @@ from neurotopo.analysis.encoding.layer_fit import (
     reasons_not_to_fit,
 )
 from neurotopo.analysis.encoding.ridge import memory_for_ridge
-from neurotopo.runtime.progress import dask_progress, progress_bar
+from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
 from neurotopo.schema.independence import Split, split_images
@@ -52,6 +52,7 @@ def encode(
     best_layer: str | None = "voxel",
     keep_model: bool = False,
     seed: int = 0,
+    warn: bool = True,
     progress: bool = True,
 ) -> xr.Dataset:
     """Predict each voxel by ridge regression on principal components, and score held-out images.
@@ -79,6 +80,8 @@ def encode(
         "all" voxels together. None fits one model to all the units instead.
     keep_model
         Add `weights` (unit, voxel), `intercept`, and `predictions` of the test images.
+    warn
+        Warn if most voxels take the smallest or largest penalty.
 
     Returns
     -------
@@ -93,52 +96,6 @@ def encode(
     >>> bool(0.5 < scores.r2_normalized.median() < 1)
     True
     """
-    scores = fit_encoding(
-        features,
-        brain,
-        test=test,
-        alphas=alphas,
-        n_components=n_components,
-        pca_features=pca_features,
-        folds=folds,
-        best_layer=best_layer,
-        keep_model=keep_model,
-        seed=seed,
-        progress=progress,
-    )
-    warn_if_mostly_at_edge(scores)
-    return scores
-
-
-def warn_if_mostly_at_edge(scores: xr.Dataset) -> None:
-    """Some voxels without signal always take the largest penalty, so only a majority is news."""
-    n_at_edge, n_fitted = int(scores["alpha_at_edge"].sum()), int(scores["alpha"].count())
-    if n_at_edge > n_fitted / 2:
-        alphas = scores["alpha"].where(scores["alpha_at_edge"])
-        warnings.warn(
-            f"{n_at_edge:,} of {n_fitted:,} voxels took a penalty at the edge of the grid "
-            f"({float(alphas.min()):.3g} to {float(alphas.max()):.3g}; see alpha_at_edge). Voxels "
-            "without signal take the largest, and few images with little noise lead to the "
-            "smallest. Give wider alphas to see whether it matters.",
-            stacklevel=3,
-        )
-
-
-def fit_encoding(
-    features: xr.DataArray,
-    brain: xr.DataArray,
-    *,
-    test: Any,
-    alphas: ArrayLike | None,
-    n_components: int | None,
-    pca_features: xr.DataArray | None = None,
-    folds: int | str,
-    best_layer: str | None = None,
-    keep_model: bool = False,
-    seed: int,
-    progress: bool,
-) -> xr.Dataset:
-    """`encode`, without its warning."""
     features, brain = single_subject(features, "features"), single_subject(brain, "brain")
     if not len(features) or not len(brain):
         raise ValueError(
@@ -158,8 +115,7 @@ def fit_encoding(
     )
     inputs.require_memory(layers, brain, len(RELATIVE_ALPHAS if grid is None else grid), keep_model)
 
-    with dask_progress("Reading the brain", show=progress):
-        values = brain.values
+    values = in_memory(brain, "the brain", progress).values
     columns = image_order(brain, images)
     reason = reasons_not_to_fit(values, columns[split.train])
     voxels = _voxels_to_fit(reason)
@@ -186,7 +142,23 @@ def fit_encoding(
         "layer_chosen_by": best_layer,
         "seed": seed,
     }
+    if warn:
+        warn_if_mostly_at_edge(scores)
     return mark_simulated(scores, features, brain)
+
+
+def warn_if_mostly_at_edge(scores: xr.Dataset) -> None:
+    """Some voxels without signal always take the largest penalty, so only a majority is news."""
+    n_at_edge, n_fitted = int(scores["alpha_at_edge"].sum()), int(scores["alpha"].count())
+    if n_at_edge > n_fitted / 2:
+        alphas = scores["alpha"].where(scores["alpha_at_edge"])
+        warnings.warn(
+            f"{n_at_edge:,} of {n_fitted:,} voxels took a penalty at the edge of the grid "
+            f"({float(alphas.min()):.3g} to {float(alphas.max()):.3g}; see alpha_at_edge). Voxels "
+            "without signal take the largest, and few images with little noise lead to the "
+            "smallest. Give wider alphas to see whether it matters.",
+            stacklevel=3,
+        )
 
 
 @dataclass(frozen=True)
@@ -278,8 +250,9 @@ def _matched(
 
 
 def _finite(responses: xr.DataArray, units: np.ndarray, name: str, show: bool) -> np.ndarray:
-    with dask_progress(f"Reading {name}", show=show):
-        values = (responses if len(units) == len(responses) else responses[units]).values
+    values = in_memory(
+        responses if len(units) == len(responses) else responses[units], name, show
+    ).values
     is_finite = np.isfinite(values.min(axis=1)) & np.isfinite(values.max(axis=1))
     if not is_finite.all():
         dim = responses.dims[0]

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import stats
 from scipy.linalg import helmert
 
-from neurotopo.analysis.group.tables import Columns, SubjectTable, Table, as_list
+from neurotopo.analysis.group.tables import Columns, SubjectTable, Table, as_dataset, as_list
 from neurotopo.schema.options import ALTERNATIVES, examples, require_choice, require_count
 
 _ROUNDING = 1e-12  # of the values: smaller differences are no differences
@@ -197,22 +197,6 @@ def tukey_test(
     return design.result(found, {"test": "tukey", "paired": paired})
 
 
-def _with_reference(
-    table: Table, value: str | None, against: float | str | xr.DataArray | None
-) -> tuple[Table, str | None, float | str | None]:
-    """Make an array to compare with into a column, matched by label."""
-    if not isinstance(against, xr.DataArray):
-        return table, value, against
-    if isinstance(table, xr.DataArray):
-        value = value or str(table.name or "value")
-        table = table.to_dataset(name=value)
-    if not isinstance(table, xr.Dataset) or not set(against.dims) <= set(table.dims):
-        raise ValueError(
-            f"against is on {against.dims}, so table must be an xarray object with those too."
-        )
-    return table.assign(against=against.reset_coords(drop=True)), value, "against"
-
-
 def _compare(
     test: Callable[[np.ndarray, str], dict[str, Any]],
     table: Table,
@@ -224,7 +208,13 @@ def _compare(
     alternative: str,
     n_comparisons: int | None,
 ) -> xr.Dataset:
-    table, value, against = _with_reference(table, value, against)
+    if isinstance(against, xr.DataArray):  # it becomes a column, matched by label
+        table, value = as_dataset(table, value)
+        if not isinstance(table, xr.Dataset) or not set(against.dims) <= set(table.dims):
+            raise ValueError(
+                f"against is on {against.dims}, so table must be an xarray object with those too."
+            )
+        table, against = table.assign(against=against.reset_coords(drop=True)), "against"
     design = SubjectTable.of(table, value, subject, by, as_list(between))
     require_choice("alternative", alternative, ALTERNATIVES)
     if (against is None) == (between is None):

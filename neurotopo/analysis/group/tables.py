@@ -18,6 +18,12 @@ def as_list(columns: Columns) -> list[str]:
     return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
 
 
+def as_dataset(table: Table, value: str | None) -> tuple[pd.DataFrame | xr.Dataset, str | None]:
+    if not isinstance(table, xr.DataArray):
+        return table, value
+    return table.to_dataset(name=(value := value or str(table.name or "value"))), value
+
+
 @dataclass(frozen=True)
 class SubjectTable:
     """A table with at most one value for each subject in each cell of the design."""
@@ -31,9 +37,7 @@ class SubjectTable:
     def of(
         cls, table: Table, value: str | None, subject: str, by: Columns, factors: list[str]
     ) -> "SubjectTable":
-        if isinstance(table, xr.DataArray):
-            value = value or str(table.name or "value")
-            table = table.to_dataset(name=value)
+        table, value = as_dataset(table, value)
         if isinstance(table, xr.Dataset):
             unused = set(table.dims) - set(table[value].dims) if value in table else set()
             table = table.drop_dims(unused)

@@ -8,11 +8,19 @@ import xarray as xr
 from neurotopo.fsaverage import POSITION_AXES
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.smooth import assign_smooth
-from neurotopo.runtime.progress import dask_progress
-from neurotopo.schema.labels import find_labels, labels_of
-from neurotopo.schema.mappings import SIDES, Side, layout_side, pair_indices, side_of, took_part
+from neurotopo.runtime.progress import in_memory
+from neurotopo.schema.labels import find_labels
+from neurotopo.schema.mappings import (
+    SIDES,
+    Side,
+    layout_side,
+    pair_indices,
+    rows_of,
+    side_of,
+    took_part,
+)
 from neurotopo.schema.options import examples, require_choice, require_count
-from neurotopo.schema.responses import mark_simulated, shown_by, single_subject
+from neurotopo.schema.responses import image_coords, mark_simulated, shown_by, single_subject
 from neurotopo.schema.standardize import standardize_rows
 
 NULLS = ("images", "positions")
@@ -167,23 +175,23 @@ def _as_mapped(mapping: xr.Dataset, given: xr.DataArray, side: Side, show: bool)
     """The mapping's own coordinates go on the responses, with any that were added to it later."""
     given = single_subject(given, side)
     points = side_of(mapping, side).drop_vars("left_out", errors="ignore")
-    dims = (next(iter(points.dims)), "image")
-    for dim, own_dim in zip(map(str, given.dims), (side, "image"), strict=True):
-        found = find_labels(
-            mapping[own_dim].values,
-            labels_of(given, dim, side),
-            lambda absent, dim=dim: (  # type: ignore[misc]
-                f"The {side} lacks {len(absent):,} of the mapping's {dim}s ({examples(absent)}). "
-                "Give source and target as they were mapped."
-            ),
-        )
+    rows = rows_of(mapping, given, side, mapping[side].values)
+    columns = find_labels(
+        mapping["image"].values,
+        given["image"].values,
+        lambda absent: (
+            f"The {side} lacks {len(absent):,} of the mapping's images ({examples(absent)}). "
+            "Give source and target as they were mapped."
+        ),
+    )
+    for dim, found in zip(given.dims, (rows, columns), strict=True):
         if not np.array_equal(found, np.arange(given.sizes[dim])):
             given = given.isel({dim: found})
-    with dask_progress(f"Reading the {side}", show=show):
-        responses = xr.DataArray(given.values, points.coords, dims)
-    on_images = {name: coord.variable for name, coord in mapping.coords.items()}
-    on_images = {name: coord for name, coord in on_images.items() if coord.dims == ("image",)}
-    return mark_simulated(responses.assign_coords(on_images), mapping)
+    responses = xr.DataArray(
+        in_memory(given, f"the {side}", show).values, points.coords, given.dims
+    )
+    responses.coords.update({"image": mapping["image"].variable, **image_coords(mapping)})
+    return mark_simulated(responses, mapping)
 
 
 def _require_same_correlations(mapping: xr.Dataset, responses: dict[Side, xr.DataArray]) -> None:

@@ -1,15 +1,19 @@
-"""Which of an RDM's images belong to which category."""
+"""Two categories of an RDM's images, and their effects under resampling."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from neurotopo.analysis.similarity.resampling import Resamples, resample
+from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.labels import images_by_category, labels_of, require_two_categories
-from neurotopo.schema.options import examples
-from neurotopo.schema.rdms import rdm_images
+from neurotopo.schema.options import examples, require_count, require_fraction
+from neurotopo.schema.rdms import VOXEL_COUNTS, describe, rdm_images, read_matrices, stack_of
 from neurotopo.schema.responses import MIN_IMAGES, image_coords, same_images
 
 Labels: TypeAlias = xr.DataArray | pd.Series | str
@@ -19,26 +23,49 @@ Labels: TypeAlias = xr.DataArray | pd.Series | str
 class TwoCategories:
     names: tuple[Any, Any]
     images: pd.Index  # those of the first category, then those of the second, each sorted
-    n_first: int
+    sizes: tuple[int, int]
     n_left_out: int
 
-    @property
-    def n_second(self) -> int:
-        return len(self.images) - self.n_first
+    def resampled(
+        self, rdm: xr.DataArray, settings: dict[str, Any], progress: bool
+    ) -> tuple[np.ndarray, Resamples]:
+        """The (rdm, image, image) distances, and the effects in them."""
+        stack, distances = stack_of(rdm), read_matrices(rdm, self.images)
+        n_images, n_sets = len(self.images), settings["n_permutations"] + settings["n_bootstraps"]
+        require_memory(
+            n_images * (n_sets + 15 * settings["n_bootstraps"] + 32 * n_images)
+            + 64 * stack.size * n_sets,
+            task=f"Resampling {n_images:,} images {n_sets:,} times",
+            way_out="Lower n_permutations or n_bootstraps, or label fewer images.",
+        )
+        counts = (settings[name] for name in ("n_permutations", "n_bootstraps", "seed"))
+        with progress_bar(
+            "Resampling images", stack.size * n_sets, unit="set", show=progress
+        ) as bar:
+            effects = resample(distances, self.sizes[0], *counts, advance=bar.update)  # type: ignore[misc]
+        if len(undefined := np.flatnonzero(np.isnan(effects.observed[0]))):
+            raise ValueError(
+                f"rdm{describe(stack, undefined[0])} does not vary within the categories "
+                f"{self.names}, so d is undefined. For a model RDM, use nt.compare_rdms."
+            )
+        return distances, effects
 
-    @property
-    def sizes(self) -> tuple[int, int]:
-        return self.n_first, self.n_second
+    def labelled(self, columns: dict[str, Any], like: xr.DataArray, settings: dict) -> xr.Dataset:
+        """The categories are scalar coordinates, which become columns of a table of results."""
+        names = ("first_category", "second_category", "n_first", "n_second", "n_images_left_out")
+        own = dict(zip(names, (*self.names, *self.sizes, self.n_left_out), strict=True))
+        return xr.Dataset(
+            {name: (like.dims, np.reshape(values, like.shape)) for name, values in columns.items()},
+            {**like.drop_vars(VOXEL_COUNTS, errors="ignore").coords, **own},
+            {"categories": list(self.names), **settings},
+        )
 
-    def coords(self) -> dict[str, Any]:
-        """Scalar coordinates, which become columns of a table of results."""
-        return {
-            "first_category": self.names[0],
-            "second_category": self.names[1],
-            "n_first": self.n_first,
-            "n_second": self.n_second,
-            "n_images_left_out": self.n_left_out,
-        }
+
+def checked_settings(*, min_bootstraps: int, **settings: Any) -> dict[str, Any]:
+    for name, least in {"n_permutations": 1, "n_bootstraps": min_bootstraps, "seed": 0}.items():
+        require_count(name, settings[name], minimum=least)
+    require_fraction("confidence", settings["confidence"])
+    return settings
 
 
 def members_of(
@@ -61,7 +88,7 @@ def two_categories(
     images = first.append(second)
     _require_distinct_stimuli(rdm, images)
     n_left_out = rdm.sizes["image"] - len(images)
-    return TwoCategories((first_name, second_name), images, len(first), n_left_out)
+    return TwoCategories((first_name, second_name), images, (len(first), len(second)), n_left_out)
 
 
 def _as_series(rdm: xr.DataArray, labels: Labels) -> pd.Series:

@@ -10,18 +10,18 @@ from scipy import stats
 from scipy.spatial.distance import squareform
 
 from neurotopo.analysis.nulls.p_values import permutation_p
-from neurotopo.analysis.similarity.categories import Labels, TwoCategories, two_categories
+from neurotopo.analysis.similarity.categories import (
+    Labels,
+    TwoCategories,
+    checked_settings,
+    two_categories,
+)
 from neurotopo.analysis.similarity.resampling import (
     MIN_BOOTSTRAP_IMAGES,
-    Resamples,
     corrected_p_values,
     percentile_interval,
-    resample,
 )
-from neurotopo.runtime.progress import progress_bar
-from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.options import require_count, require_fraction
-from neurotopo.schema.rdms import VOXEL_COUNTS, describe, read_matrices, stack_of
+from neurotopo.schema.rdms import stack_of
 
 _PAIR_KINDS = ("first", "second", "between")
 
@@ -81,15 +81,12 @@ def category_contrast(
     >>> contrast.p.dims, bool((contrast.p > 0.05).all())  # these labels mean nothing
     (('roi',), True)
     """
-    check_resampling(n_permutations, n_bootstraps, confidence, seed, min_bootstraps=0)
+    counts = {"n_permutations": n_permutations, "n_bootstraps": n_bootstraps}
+    settings = checked_settings(**counts, confidence=confidence, seed=seed, min_bootstraps=0)
     chosen = two_categories(rdm, labels, categories)
     if min(chosen.sizes) < MIN_BOOTSTRAP_IMAGES:
-        n_bootstraps = 0
-    stack = stack_of(rdm).drop_vars(VOXEL_COUNTS, errors="ignore")
-    distances = read_matrices(rdm, chosen.images)
-    effects = resampled_effects(
-        distances, stack, chosen, n_permutations, n_bootstraps, seed, progress
-    )
+        settings["n_bootstraps"] = 0
+    stack, (distances, effects) = stack_of(rdm), chosen.resampled(rdm, settings, progress)
 
     low, high = percentile_interval(effects.bootstrapped, confidence, chosen.sizes)
     (d, separation), (null_d, null_separation) = effects.observed, effects.permuted
@@ -105,56 +102,10 @@ def category_contrast(
         "p_separation": corrected_p_values(separation, null_separation),
         "p_separation_uncorrected": permutation_p(separation, null_separation),
     }
-    rows = [_summary(matrix, chosen.n_first, paper_tests) for matrix in distances]
+    rows = [_summary(matrix, chosen.sizes[0], paper_tests) for matrix in distances]
     columns |= {name: [row[name] for row in rows] for name in rows[0]}
-    result = xr.Dataset(
-        {name: (stack.dims, np.reshape(values, stack.shape)) for name, values in columns.items()},
-        {**stack.coords, **chosen.coords()},
-        {
-            "categories": list(chosen.names),
-            "n_permutations": n_permutations,
-            "n_bootstraps": n_bootstraps,
-            "confidence": confidence,
-            "seed": seed,
-        },
-    )
+    result = chosen.labelled(columns, stack, settings)
     return result.assign(r=_distributions(distances, stack, chosen)) if distributions else result
-
-
-def check_resampling(
-    n_permutations: int, n_bootstraps: int, confidence: float, seed: int, *, min_bootstraps: int
-) -> None:
-    require_count("n_permutations", n_permutations)
-    require_count("n_bootstraps", n_bootstraps, minimum=min_bootstraps)
-    require_count("seed", seed, minimum=0)
-    require_fraction("confidence", confidence)
-
-
-def resampled_effects(
-    distances: np.ndarray,
-    stack: xr.DataArray,
-    chosen: TwoCategories,
-    n_permutations: int,
-    n_bootstraps: int,
-    seed: int,
-    progress: bool,
-) -> Resamples:
-    n_images, n_resamplings = len(chosen.images), len(distances) * (n_permutations + n_bootstraps)
-    require_memory(
-        n_images * (n_permutations + 16 * n_bootstraps + 32 * n_images) + 64 * n_resamplings,
-        task=f"Resampling {n_images:,} images {n_permutations + n_bootstraps:,} times",
-        way_out="Lower n_permutations or n_bootstraps, or label fewer images.",
-    )
-    with progress_bar("Resampling images", n_resamplings, unit="set", show=progress) as bar:
-        effects = resample(
-            distances, chosen.n_first, n_permutations, n_bootstraps, seed, bar.update
-        )
-    if len(undefined := np.flatnonzero(np.isnan(effects.observed[0]))):
-        raise ValueError(
-            f"rdm{describe(stack, undefined[0])} does not vary within the categories "
-            f"{chosen.names}, so d is undefined. Compare a model RDM with nt.compare_rdms instead."
-        )
-    return effects
 
 
 def _correlations(distances: np.ndarray, n_first: int) -> list[np.ndarray]:
@@ -183,9 +134,9 @@ def _summary(distances: np.ndarray, n_first: int, paper_tests: bool) -> dict[str
 def _distributions(
     distances: np.ndarray, stack: xr.DataArray, chosen: TwoCategories
 ) -> xr.DataArray:
-    r = np.stack([np.hstack(_correlations(matrix, chosen.n_first)[:2]) for matrix in distances])
+    r = np.stack([np.hstack(_correlations(matrix, chosen.sizes[0])[:2]) for matrix in distances])
     first, second = (np.array(np.triu_indices(n, 1)) for n in chosen.sizes)
-    rows, columns = np.hstack([first, second + chosen.n_first])
+    rows, columns = np.hstack([first, second + chosen.sizes[0]])
     images = np.array(chosen.images.tolist())
     coords: dict[Hashable, Any] = {
         "pair_category": ("pair", np.repeat(chosen.names, [first.shape[1], second.shape[1]])),

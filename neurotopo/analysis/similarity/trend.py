@@ -8,8 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.analysis.nulls.p_values import permutation_p
-from neurotopo.analysis.similarity.categories import Labels, two_categories
-from neurotopo.analysis.similarity.contrast import check_resampling, resampled_effects
+from neurotopo.analysis.similarity.categories import Labels, checked_settings, two_categories
 from neurotopo.analysis.similarity.resampling import (
     EFFECTS,
     MIN_BOOTSTRAP_IMAGES,
@@ -17,7 +16,7 @@ from neurotopo.analysis.similarity.resampling import (
     percentile_interval,
 )
 from neurotopo.schema.options import examples
-from neurotopo.schema.rdms import VOXEL_COUNTS, read_matrices, stack_of
+from neurotopo.schema.rdms import stack_of
 
 
 def category_trend(
@@ -58,16 +57,13 @@ def category_trend(
     >>> nt.category_trend(rdms, labels, stages=["parietal", "lateral", "ventral"]).effect.values
     array(['d', 'separation'], dtype='<U10')
     """
-    check_resampling(n_permutations, n_bootstraps, confidence, seed, min_bootstraps=1)
+    counts = {"n_permutations": n_permutations, "n_bootstraps": n_bootstraps}
+    settings = checked_settings(**counts, confidence=confidence, seed=seed, min_bootstraps=1)
     chosen = two_categories(rdm, labels, categories, min_images=MIN_BOOTSTRAP_IMAGES)
     order = np.asarray(stages, object).ravel().tolist()
     dim = _stage_dim(stack_of(rdm), stages)
     rdm = rdm.sel({dim: order}).transpose(dim, ...)
-    stack = stack_of(rdm).drop_vars(VOXEL_COUNTS, errors="ignore")
-    distances = read_matrices(rdm, chosen.images)
-    effects = resampled_effects(
-        distances, stack, chosen, n_permutations, n_bootstraps, seed, progress
-    )
+    stack, (_, effects) = stack_of(rdm), chosen.resampled(rdm, settings, progress)
 
     slope, permuted, bootstrapped = (_slopes(values, stack.shape) for values in effects)
     low, high = percentile_interval(bootstrapped, confidence, chosen.sizes)
@@ -81,19 +77,8 @@ def category_trend(
         "p_permutation": p_permutation,
         "p_bootstrap": p_bootstrap,
     }
-    rest = stack.isel({dim: 0}, drop=True)
-    return xr.Dataset(
-        {name: (("effect", *rest.dims), values) for name, values in columns.items()},
-        {"effect": list(EFFECTS), **rest.coords, **chosen.coords()},
-        {
-            "categories": list(chosen.names),
-            "stages": order,
-            "n_permutations": n_permutations,
-            "n_bootstraps": n_bootstraps,
-            "confidence": confidence,
-            "seed": seed,
-        },
-    )
+    like = stack.isel({dim: 0}, drop=True).expand_dims(effect=np.array(EFFECTS))
+    return chosen.labelled(columns, like, settings | {"stages": order})
 
 
 def _stage_dim(stack: xr.DataArray, stages: Sequence[Any]) -> Hashable:

@@ -29,7 +29,7 @@ Wanted = str | Sequence[str] | None
 _LABEL_SUFFIXES = (".mgz", ".mgh", ".annot", ".gii", ".nii", ".nii.gz")
 
 
-def read_image(root: Root, relative: str) -> Any:
+def read_scan(root: Root, relative: str) -> Any:
     """A small MGH or NIfTI file, read whole."""
     content = root.read(relative)
     kind = nib.Nifti1Image if ".nii" in relative else nib.MGHImage
@@ -38,7 +38,7 @@ def read_image(root: Root, relative: str) -> Any:
 
 
 def read_vertex_values(root: Root, relative: str) -> np.ndarray:
-    return mgh_values(read_image(root, relative), root.url(relative))[:, 0]
+    return mgh_values(read_scan(root, relative), root.url(relative))[:, 0]
 
 
 def is_file(atlas: object) -> bool:
@@ -117,7 +117,7 @@ class Atlas:
             return regions, np.unique(regions).tolist(), codes >= 0
         folder = self.layout["volume_labels"].format(subject=self.subject)
         file = f"{folder}/{hemi}.{self.name}.nii.gz" if hemi else f"{folder}/{self.name}.nii.gz"
-        image = read_image(self.root, file)
+        image = read_scan(self.root, file)
         require_same_grid(image, self.root.url(file), grid, "ncsnr.nii.gz")
         codes = np.asarray(image.dataobj).ravel()
         return *self._named(codes, file), codes >= 0

@@ -1,7 +1,8 @@
 """NSD's betas as lazy responses."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -10,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.catalog import catalog_entry
+from neurotopo.datasets.lazy import lazy_blocks
 from neurotopo.datasets.nsd.atlases import Wanted
 from neurotopo.datasets.nsd.copies import BLOCK, find_copy
 from neurotopo.datasets.nsd.design import read_design
@@ -91,7 +93,8 @@ def open_nsd(
         if min_ceiling is not None:
             parts = _above_ceiling(parts, frames, min_ceiling)
         blocks = [_single_trials(part) if trials else _averages(part) for part in parts]
-        values = da.concatenate(blocks, axis=1)
+        values = da.concatenate(blocks)
+        values = values if is_kept.all() else values[:, np.flatnonzero(is_kept)]
         points = xr.concat(
             [part.points for part in parts], "voxel", coords="minimal", compat="override"
         )
@@ -103,13 +106,8 @@ def open_nsd(
             "source_files": short_digest([part.contents_key() for part in parts]),
             **options,
         }
-        return xr.DataArray(
-            _rows(values, is_kept).T,
-            {**points.coords, **frames.coords},
-            ("voxel", "image"),
-            "betas",
-            attrs,
-        )
+        coords = {**points.coords, **frames.coords}
+        return xr.DataArray(values, coords, ("voxel", "image"), "betas", attrs)
 
     return open_subjects(subject, len(layout["sessions"]), open_one)
 
@@ -145,76 +143,52 @@ def _above_ceiling(parts: list[Part], frames: xr.Dataset, least: float) -> list[
     return kept
 
 
-def _rows(values: da.Array, is_kept: np.ndarray) -> da.Array:
-    return values if is_kept.all() else values[np.flatnonzero(is_kept)]
-
-
 def _averages(part: Part) -> da.Array:
     if copy := find_copy(part):
-        return copy[1].data
+        return copy[1].data.T
     images, image_of = part.images()
     # A gzipped file is unpacked anew for each block, so it gets few of them.
     width = _WIDE_BLOCK if part.files[0].is_sequential else BLOCK
-    reader = _Reader(part.files, part.zscore, image_of)
-    return _lazy(reader.averages, part, (len(images),), width, "nsd-averages")
+    read = partial(_read_averages, part.files, part.zscore, image_of)
+    version = part.settings_key(), part.contents_key()
+    return lazy_blocks(read, part.indices, width, images.shape, np.float32, version)
 
 
 def _single_trials(part: Part) -> da.Array:
-    n_sessions, n_trials = part.shown.shape
-    reader = _Reader(part.files, part.zscore, part.images()[1])
-    return _lazy(reader.trials, part, (n_trials,) * n_sessions, _WIDE_BLOCK, "nsd-trials")
+    sessions, shape, keys = [], part.shown.shape[1:], (part.settings_key(), part.contents_key())
+    for file in part.files:
+        read, version = partial(_read_trials, file, part.zscore), (*keys, file.relative)
+        sessions.append(lazy_blocks(read, part.indices, _WIDE_BLOCK, shape, np.float32, version))
+    return da.concatenate(sessions, axis=1)
 
 
-def _lazy(
-    read: Callable[[int, np.ndarray], np.ndarray],
-    part: Part,
-    heights: tuple[int, ...],
-    width: int,
-    name: str,
-) -> da.Array:
-    blocks = np.split(part.indices, range(width, len(part.indices), width))
-    name = (
-        f"{name}-{part.settings_key()}-{part.contents_key()}-{short_digest(part.indices.tobytes())}"
-    )
-    graph = {
-        (name, row, column): (read, row, indices)
-        for row in range(len(heights))
-        for column, indices in enumerate(blocks)
-    }
-    return da.Array(graph, name, (heights, tuple(map(len, blocks))), np.float32)
+def _read_trials(file: SessionFile, zscore: bool, indices: np.ndarray) -> np.ndarray:
+    return next(_sessions([file], zscore, indices)).T
 
 
-class _Reader:
-    """Holds paths, never open files, so that it can travel to dask workers."""
+def _read_averages(
+    files: Sequence[SessionFile], zscore: bool, image_of: np.ndarray, indices: np.ndarray
+) -> np.ndarray:
+    from neurotopo.datasets.nsd.averaging import average_sessions
 
-    def __init__(self, files: tuple[SessionFile, ...], zscore: bool, image_of: np.ndarray) -> None:
-        self.files, self.zscore, self.image_of = files, zscore, image_of
+    sessions = _sessions(files, zscore, indices)
+    return average_sessions(sessions, image_of, image_of.max() + 1, len(indices)).T
 
-    def trials(self, session: int, indices: np.ndarray) -> np.ndarray:
-        return next(self._sessions(self.files[session : session + 1], indices))
 
-    def averages(self, _: int, indices: np.ndarray) -> np.ndarray:
-        from neurotopo.datasets.nsd.averaging import average_sessions
+def _sessions(files: Sequence[SessionFile], zscore: bool, indices: np.ndarray) -> Iterator:
+    from neurotopo.datasets.nsd.averaging import prepare_session
 
-        sessions = self._sessions(self.files, indices)
-        return average_sessions(sessions, self.image_of, self.image_of.max() + 1, len(indices))
-
-    def _sessions(
-        self, files: tuple[SessionFile, ...], indices: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        from neurotopo.datasets.nsd.averaging import prepare_session
-
-        n_missing = 0
-        for file in files:
-            betas = file.read(indices)
-            n_missing += prepare_session(betas, self.zscore)
-            if n_missing and file is files[-1]:
-                warnings.warn(
-                    f"{n_missing:,} vertex-sessions in a block of {len(indices):,} vertices have "
-                    "no data. Their trials are missing, and averages use the other repeats.",
-                    stacklevel=1,
-                )
-            yield betas
+    n_missing = 0
+    for file in files:
+        betas = file.read(indices)
+        n_missing += prepare_session(betas, zscore)
+        if n_missing and file is files[-1]:
+            warnings.warn(
+                f"{n_missing:,} vertex-sessions in a block of {len(indices):,} vertices have "
+                "no data. Their trials are missing, and averages use the other repeats.",
+                stacklevel=1,
+            )
+        yield betas
 
 
 def raw_bytes(responses: xr.DataArray) -> float:

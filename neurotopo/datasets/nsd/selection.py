@@ -15,7 +15,7 @@ from neurotopo.datasets.nsd.atlases import (
     Atlas,
     Wanted,
     choose_atlas,
-    read_image,
+    read_scan,
     read_vertex_values,
 )
 from neurotopo.datasets.nsd.design import Design
@@ -159,7 +159,7 @@ def _surface_points(
 def _volume_points(
     root: Root, folder: str, atlas: Atlas, hemi: str | None
 ) -> tuple[xr.Dataset, tuple[int, ...], list[str]]:
-    ncsnr = read_image(root, f"{folder}/ncsnr.nii.gz")
+    ncsnr = read_scan(root, f"{folder}/ncsnr.nii.gz")
     grid = tuple(map(int, ncsnr.shape[:3]))
     regions, names, is_cortex = atlas.in_volume(hemi, ncsnr)
     points = voxel_points(ncsnr, is_cortex.reshape(grid)).assign_coords(

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from neurotopo.catalog import catalog_entry
 from neurotopo.datasets.files.parsing import reading
+from neurotopo.datasets.lazy import chosen_images, lazy_pictures
 from neurotopo.datasets.roots import Root, any_root
-from neurotopo.datasets.stimuli import chosen_images, lazy_pictures
 from neurotopo.runtime.paths import PathLike
 
 

@@ -10,7 +10,6 @@ from torch import nn
 
 from neurotopo.models.extraction.extractor import (
     Extractor,
-    Span,
     description,
 )
 from neurotopo.models.extraction.image_sources import images_digest
@@ -18,7 +17,7 @@ from neurotopo.models.networks.weights import state_digest
 from neurotopo.models.sheets.sheet import sheets_digest
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.store import BlockTarget, is_store, load, resumable_store
+from neurotopo.store import is_store, load, resumable_store
 from neurotopo.store.digests import digest
 from neurotopo.store.write import check_vacant
 
@@ -78,8 +77,26 @@ def fill_store(
     progress: bool = False,
 ) -> None:
     """Carries on from the blocks that an interrupted call with the same `fingerprint` left."""
-    with resumable_store(template, path, fingerprint=fingerprint, overwrite=overwrite) as target:
-        _fill(target, extractor, progress)
+    n_images, n_rows = len(template), template.data.chunksize[0]
+    spans = [(start, min(start + n_rows, n_images)) for start in range(0, n_images, n_rows)]
+    block, missing = np.empty((n_rows, extractor.n_units), np.float32), []
+    with (
+        resumable_store(template, path, fingerprint=fingerprint, overwrite=overwrite) as target,
+        progress_bar("Extracting", n_images, unit="image", show=progress) as bar,
+    ):
+        for first, last in spans:
+            is_written = target.is_written(np.s_[first:last, :])
+            if is_written and _still_gives(extractor, first, target.read(np.s_[first, :])):
+                bar.update(last - first)
+            else:
+                missing.append((first, last))
+        for start, responses in extractor.batches(missing):
+            first, last = spans[start // n_rows]
+            stop = start + len(responses)
+            block[start - first : stop - first] = responses
+            if stop == last:
+                target.write((slice(first, last), slice(None)), block[: last - first])
+            bar.update(len(responses))
 
 
 def _fingerprint(extractor: Extractor, progress: bool) -> dict[str, str]:
@@ -120,29 +137,3 @@ def _still_gives(extractor: Extractor, index: int, stored: np.ndarray) -> bool:
     """No hash sees a change in a model's code, but showing it an image again does."""
     fresh = extractor.respond(extractor.input_at(index)[None])[0]
     return bool(np.linalg.norm(fresh - stored) <= _DEVICE_TOLERANCE * np.linalg.norm(stored))
-
-
-def _fill(target: BlockTarget, extractor: Extractor, progress: bool) -> None:
-    n_images, n_rows = target.shape[0], target.chunks[0]
-    spans = [(start, min(start + n_rows, n_images)) for start in range(0, n_images, n_rows)]
-    block = np.empty((n_rows, extractor.n_units), np.float32)
-    with progress_bar("Extracting", n_images, unit="image", show=progress) as bar:
-        missing = []
-        for span in spans:
-            if _is_done(target, extractor, span):
-                bar.update(span[1] - span[0])
-            else:
-                missing.append(span)
-        for start, responses in extractor.batches(missing):
-            first, last = spans[start // n_rows]
-            stop = start + len(responses)
-            block[start - first : stop - first] = responses
-            if stop == last:
-                target.write((slice(first, last), slice(None)), block[: last - first])
-            bar.update(len(responses))
-
-
-def _is_done(target: BlockTarget, extractor: Extractor, span: Span) -> bool:
-    if not target.is_written((slice(*span), slice(None))):
-        return False
-    return _still_gives(extractor, span[0], target.read(np.s_[span[0] : span[0] + 1, :])[0])

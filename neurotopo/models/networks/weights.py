@@ -102,8 +102,7 @@ def read_weights(path: Path) -> Mapping[Any, Any]:
         pickle.UnpicklingError,
         RuntimeError,
         EOFError,
-        KeyError,
-        IndexError,
+        LookupError,
         OSError,
         SafetensorError,
     ) as error:

@@ -1,11 +1,11 @@
 """Position files, one for each layer, in the layout of the authors' release."""
 
 import pickle
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -87,14 +87,7 @@ def _read_sheet(path: Path) -> Sheet:
             float(window),
             np.asarray(neighborhoods).astype(np.int32),
         )
-    except (
-        KeyError,
-        ValueError,
-        TypeError,
-        EOFError,
-        pickle.PickleError,
-        zipfile.BadZipFile,
-    ) as error:
+    except (KeyError, ValueError, TypeError, EOFError, pickle.PickleError, BadZipFile) as error:
         raise ValueError(f"{path} is not a position file with {examples(_KEYS)}: {error}") from None
 
 

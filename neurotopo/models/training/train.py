@@ -84,7 +84,12 @@ def train(
     """
     recipe = preset(recipe) if isinstance(recipe, str) else recipe
     out = local_path(out)
-    _check_options(recipe, logger, devices, nodes, workers, checkpoint_every, stop_after)
+    require_choice("logger", logger, _LOGGERS)
+    require_count("workers", workers, minimum=0)
+    steps = {"checkpoint_every": checkpoint_every, "stop_after": stop_after}
+    for name, count in {"devices": devices, "nodes": nodes, **steps}.items():
+        require_count(name, 1 if count is None else count)
+    _check_batch(recipe, devices, nodes)
     data = TrainingImages(local_path(images), recipe)
     if optimize_from is not None and not isinstance(optimize_from, TopographicNetwork):
         backbone = None if network is None else copy.deepcopy(network.backbone)
@@ -136,15 +141,7 @@ def train(
     return network.cpu().to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
-def _check_options(
-    recipe: Recipe, logger: str, devices: int, nodes: int, workers: int, *steps: int | None
-) -> None:
-    require_choice("logger", logger, _LOGGERS)
-    names = ("devices", "nodes", "checkpoint_every", "stop_after")
-    for name, count in zip(names, (devices, nodes, *steps), strict=True):
-        if count is not None:
-            require_count(name, count)
-    require_count("workers", workers, minimum=0)
+def _check_batch(recipe: Recipe, devices: int, nodes: int) -> None:
     share, left_over = divmod(recipe.batch_size, devices * nodes)
     if left_over or share < 2:
         raise ValueError(

@@ -10,7 +10,6 @@ import xarray as xr
 from pydantic import PositiveInt
 
 import neurotopo as nt
-from neurotopo.analysis.encoding.voxelwise import fit_encoding
 from neurotopo.datasets.subjects import stack_subjects
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.study.analyses.interface import Analysis, Options
@@ -69,9 +68,9 @@ def fit_cost(
 def encoding(
     features: xr.DataArray, brain: xr.DataArray, split: xr.DataArray, **options: Any
 ) -> xr.Dataset:
-    # Without `encode`'s warning about penalties, which the report gives as a column instead.
-    options |= {"test": split, "alphas": None, "folds": 5, "best_layer": "roi", "progress": False}
-    return fit_encoding(features, brain, **options)
+    # The report gives the share of penalties at an edge as a column, in place of the warning.
+    options |= {"best_layer": "roi", "warn": False, "progress": False}
+    return nt.encode(features, brain, test=split, **options)
 
 
 def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Dataset:

@@ -3,7 +3,7 @@
 import json
 import platform
 import shutil
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -197,10 +197,5 @@ def _cells(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"Python": platform.python_version()}
-    for package in _PACKAGES:
-        try:
-            versions[package] = version(package)
-        except PackageNotFoundError:
-            continue
-    return versions
+    installed = (found for name in _PACKAGES for found in distributions(name=name))
+    return {"Python": platform.python_version()} | {each.name: each.version for each in installed}

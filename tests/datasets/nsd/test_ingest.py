@@ -4,12 +4,11 @@ import signal
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
 import pytest
-import s3fs
 import xarray as xr
 from distributed import Client
-from moto.server import ThreadedMotoServer
 from trees import write_mgh, write_nsd
 
 import neurotopo as nt
@@ -115,7 +114,7 @@ def bucket(monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     yield {"endpoint_url": endpoint, "key": "made-up", "secret": "made-up"}
@@ -126,7 +125,7 @@ def test_through_s3(tmp_path, bucket, reads, monkeypatch):
     monkeypatch.setenv("NEUROTOPO_CACHE", str(tmp_path / "cache"))
     tree = write_nsd(tmp_path / "nsd", sessions=2)
     narrow = write_mgh(tmp_path / "rh.narrow.mgz", np.isin(np.arange(50), [20, 22]))
-    s3 = s3fs.S3FileSystem(**bucket)
+    s3 = fsspec.filesystem("s3", **bucket)
     s3.mkdir("made-up")
     s3.put(str(tree.root), "made-up/nsd", recursive=True)
     remote = {"root": "s3://made-up/nsd", "storage_options": bucket}

@@ -168,6 +168,7 @@ def test_tasks_are_admitted_by_memory(tmp_path):
 
 def test_on_slurm_jobs_that_end_are_replaced(study, undisturbed, tmp_path, monkeypatch):
     """sbatch here starts the job's script on this machine, and the test kills the first job."""
+    pytest.importorskip("dask_jobqueue")
     scripts = {
         "sbatch": f'n=$(ls {tmp_path}/job* 2>/dev/null | wc -l); cp "$1" {tmp_path}/job$n\n'
         f"setsid bash {tmp_path}/job$n >/dev/null 2>&1 &\n"
