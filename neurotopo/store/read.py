@@ -109,7 +109,7 @@ class _Reader:
         try:
             with _naming_damage(path):
                 values = self.variable[key].values
-                chunks = self.variable.encoding["chunks"]
+                chunks = self.variable.encoding.get("chunks", self.shape)
                 if self.store_id and not has_chunks(self.folder, key, self.shape, chunks):
                     raise ValueError(f"a chunk of '{self.folder.name}' is missing")
         finally:

@@ -77,7 +77,8 @@ def category_trend(
         "p_permutation": p_permutation,
         "p_bootstrap": p_bootstrap,
     }
-    like = stack.isel({dim: 0}, drop=True).expand_dims(effect=np.array(EFFECTS))
+    like = stack.isel({dim: 0}, drop=True).expand_dims(effect=len(EFFECTS))
+    like.coords["effect"] = list(EFFECTS)
     return chosen.labelled(columns, like, settings | {"stages": order})
 
 
