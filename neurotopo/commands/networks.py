@@ -77,17 +77,12 @@ def extract_command(
 
 def _open_images(path: Path) -> Any:
     import numpy as np
-    import xarray as xr
 
-    from neurotopo.store.read import is_zarr, load
+    from neurotopo.store.read import is_zarr, load_array
 
     if path.suffix.lower() == ".npy":
         return np.load(path, mmap_mode="r")
-    if not is_zarr(path):
-        return path
-    if not isinstance(stimuli := load(path), xr.DataArray):
-        raise ValueError(f"{path} holds a result, not images.")
-    return stimuli
+    return load_array(path) if is_zarr(path) else path
 
 
 def train_command(

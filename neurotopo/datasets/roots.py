@@ -56,7 +56,8 @@ def locate(dataset: str, given: PathLike | None) -> str:
         raise FileNotFoundError(
             f"neurotopo does not know where your copy of this dataset is: {entry.title}. Give "
             f"root=, set {variable}, or add '{dataset}: PATH' to the file that NEUROTOPO_CATALOG "
-            f"names.\nThe data are at {entry.address}, and need an agreement. {entry.terms}"
+            f"names.\nThe data are at {entry.address}. Its terms, such as any agreement: "
+            f"{entry.terms}"
         )
     return place
 

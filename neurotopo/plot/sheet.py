@@ -1,6 +1,7 @@
 """Maps on a model's cortical sheet."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -8,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 
 from neurotopo.fsaverage import with_geometry
-from neurotopo.geometry import Space, layout_of
+from neurotopo.geometry import Space, layout_of, sheets_of
 from neurotopo.plot.colouring import color_points, strong_correlation
 from neurotopo.plot.style import as_text, axes_or_new, note_simulation, panel_grid
-from neurotopo.schema.mappings import Side, is_mapping, layout_side, other_side, side_of
+from neurotopo.schema.labels import region_order
+from neurotopo.schema.mappings import Side, is_mapping, layout_side, other_side, regions_of, side_of
 
 _NO_VALUE = (0.9, 0.9, 0.9, 1.0)
 
@@ -26,22 +28,37 @@ def plot_sheet(
     cmap: str | None = None,
     vmin: float | None = None,
     vmax: float | None = None,
+    regions: Sequence[str] = (),
     legend: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a mapping, or any values on `unit`, at the units' `x` and `y`.
 
     The options are those of `plot_flatmap`. `side` defaults to the one with units, else the target.
-    Units without a partner or a value are grey.
+    Units without a partner or a value are grey. Several layers are drawn side by side.
+    `regions` lists further regions to keep colours for, so that several sheets can share a legend.
     """
     side = layout_side(data, side) if is_mapping(data) else "target"
     coloring = color_points(
-        data, side, color, opacity, opaque_at=opaque_at, cmap=cmap, vmin=vmin, vmax=vmax
+        data,
+        side,
+        color,
+        opacity,
+        opaque_at=opaque_at,
+        cmap=cmap,
+        vmin=vmin,
+        vmax=vmax,
+        regions=regions,
     )
     layout = layout_of(with_geometry(coloring.points))
     if layout is None or np.isnan(layout[:, :2]).any(axis=1).all():
         raise ValueError("A sheet needs positions, but these points have no 'x' and 'y'.")
     xy, rgba = layout[:, :2], coloring.rgba
+    layer = sheets_of(coloring.points, ("network", "layer"))
+    placed = np.unique(layer[np.isfinite(xy).all(axis=1)])
+    for earlier, later in itertools.pairwise(placed):  # side by side, as each is a sheet of its own
+        own, before = xy[layer == later, 0], xy[layer == earlier, 0]
+        xy[layer == later, 0] += 1.1 * np.nanmax(before) - 0.1 * np.nanmin(before) - np.nanmin(own)
     # The strongest go on top.
     order = np.argsort(rgba[:, 3], kind="stable")
     order = order[np.isfinite(xy[order]).all(axis=1)]
@@ -78,8 +95,13 @@ def plot_sheets(mappings: Mapping[str, xr.Dataset]) -> np.ndarray:
 
     Returns the (row, column) axes.
     """
+    if not isinstance(mappings, Mapping) or not mappings:
+        raise TypeError("mappings must be a dict from each column's title to its mapping.")
     partners = [side_of(m, other_side(layout_side(m, None))) for m in mappings.values()]
-    scales: dict[str, dict] = {"roi": {}}
+    names = np.concatenate(
+        [regions_of(m, other_side(layout_side(m, None))) for m in mappings.values()]
+    )
+    scales: dict[str, dict] = {"roi": {"regions": region_order(names)}}
     if all("y" in points.coords for points in partners):
         heights = np.concatenate([points["y"].values for points in partners])
         scales["y"] = {"vmin": np.nanmin(heights), "vmax": np.nanmax(heights)}

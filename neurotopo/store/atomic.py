@@ -17,6 +17,15 @@ class StoreError(OSError):
     """A store is unfinished, damaged, replaced or in use."""
 
 
+class DamagedStoreError(StoreError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Remove it, and make it again.")
+        self.path, self.cause = path, cause
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.path, self.cause)
+
+
 @contextmanager
 def drafted(path: Path, *, replace_folder: bool = False) -> Iterator[Path]:
     """A place to write a file or folder, which becomes `path` if the block ends well."""

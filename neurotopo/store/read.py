@@ -13,11 +13,14 @@ import xarray as xr
 from zarr.storage import LocalStore
 
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.store.atomic import StoreError
+from neurotopo.store.atomic import DamagedStoreError, StoreError
 from neurotopo.store.digests import digest
 from neurotopo.store.format import shielded, unshielded
 from neurotopo.store.seal import KEY, check_complete, has_chunks, is_seal, read_seal
 
+# Nanoseconds, the default, reach only from 1678 to 2262.
+_DATES = xr.coders.CFDatetimeCoder(time_unit="us")
+_OPENING: dict[str, Any] = {"consolidated": False, "cache": False, "decode_times": _DATES}
 _XARRAYS_UNNAMED = "__xarray_dataarray_variable__"
 
 
@@ -30,12 +33,16 @@ def load(path: PathLike) -> Any:
     path = local_path(path).resolve()
     seal = check_complete(path)
     if seal is None and not is_zarr(path):
-        raise StoreError(f"{path} is unfinished, or is no Zarr store. Copy or write it again.")
+        raise StoreError(
+            f"{path} is unfinished, or is no Zarr store's top folder. Copy or write it again."
+        )
     files = (_Version1 if seal and seal["format_version"] == 1 else LocalStore)(
         path, read_only=True
     )
     with _naming_damage(path):
-        stored = xr.open_dataset(files, engine="zarr", consolidated=False, cache=False)  # type: ignore[arg-type]
+        stored = xr.open_dataset(files, engine="zarr", **_OPENING)  # type: ignore[arg-type]
+    if seal is None and not stored.variables:
+        raise StoreError(f"{path} holds no array. If it has groups, give the folder of one.")
     attrs = unshielded(stored.attrs)
     contents = attrs.pop(KEY) if is_seal(attrs.get(KEY)) else {}
     coords = [name for name in contents.get("coordinates", ()) if name in stored.variables]
@@ -44,7 +51,10 @@ def load(path: PathLike) -> Any:
 
     def variable(name: Hashable) -> xr.Variable:
         own = stored.variables[name]
-        values: Any = _Reader(path / str(name), seal and seal["id"], own, own.shape, own.dtype)  # type: ignore[arg-type]
+        folder = path / str(name)
+        values: Any = _Reader(
+            folder, seal is not None, _version_of(folder), own, own.shape, own.dtype
+        )
         if name in stored.data_vars and own.ndim > 1 and own.size and own.dtype.kind not in "OT":
             meta, key = np.empty((0,) * own.ndim, own.dtype), f"load-{name}-{identity}"
             values = da.from_array(values, own.encoding["chunks"], key, meta=meta, fancy=False)
@@ -68,8 +78,27 @@ def load(path: PathLike) -> Any:
     )
 
 
+def load_array(path: PathLike) -> xr.DataArray:
+    """The one array of a store."""
+    stored = load(path)
+    if isinstance(stored, xr.Dataset) and len(stored) != 1:
+        raise ValueError(f"{path} must hold one array, but holds {list(stored)}. Save just one.")
+    return stored if isinstance(stored, xr.DataArray) else next(iter(stored.values()))
+
+
 def is_zarr(path: Path) -> bool:
-    return (path / "zarr.json").exists() or (path / ".zgroup").exists()
+    root = path / "zarr.json"
+    return (path / ".zgroup").exists() or (root.exists() and b'"group"' in root.read_bytes())
+
+
+def _version_of(folder: Path) -> object:
+    """Changes when an array is replaced or removed."""
+    try:
+        seal = read_seal(folder.parent)
+        files = (folder / name for name in ("zarr.json", ".zarray"))
+        return seal["id"] if seal else [file.stat().st_mtime_ns for file in files if file.exists()]
+    except OSError:
+        return None
 
 
 def _stamp_of(path: Path) -> str:
@@ -95,7 +124,8 @@ class _Reader:
     """Reads blocks, and fails where Zarr would give fill values or another store's."""
 
     folder: Path
-    store_id: str | None  # without a seal, a missing chunk may well stand for fill values
+    is_sealed: bool  # if not, a missing chunk may well stand for fill values
+    version: object
     variable: xr.Variable
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -110,10 +140,10 @@ class _Reader:
             with _naming_damage(path):
                 values = self.variable[key].values
                 chunks = self.variable.encoding.get("chunks", self.shape)
-                if self.store_id and not has_chunks(self.folder, key, self.shape, chunks):
+                if self.is_sealed and not has_chunks(self.folder, key, self.shape, chunks):
                     raise ValueError(f"a chunk of '{self.folder.name}' is missing")
         finally:
-            if self.store_id and (read_seal(path) or {}).get("id") != self.store_id:
+            if _version_of(self.folder) != self.version:
                 raise StoreError(f"{path} was replaced after it was opened. Open it again.")
         return values
 
@@ -123,4 +153,4 @@ def _naming_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, RuntimeError, KeyError) as error:
-        raise StoreError(f"{path} is damaged ({error}). Remove it, and make it again.") from error
+        raise DamagedStoreError(path, str(error)) from error

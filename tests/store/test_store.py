@@ -114,6 +114,19 @@ def test_a_changed_coordinate_does_not_open(tmp_path, name):
         nt.load(path)
 
 
+def test_a_store_that_xarray_wrote_again_is_not_read_under_the_old_labels(tmp_path):
+    ROWS.to_zarr(tmp_path / "s", consolidated=False)
+    opened = nt.load(tmp_path / "s")
+    ROWS[::-1].to_zarr(tmp_path / "s", mode="w", consolidated=False)
+    with pytest.raises(StoreError, match="replaced after it was opened"):
+        opened.compute()
+
+
+def test_dates_of_any_age_survive(tmp_path):
+    dates = xr.DataArray(np.array(["1500-01-01", "NaT", "2500-06-01"], "M8[s]"), dims="a")
+    xr.testing.assert_identical(nt.load(nt.save(dates, tmp_path / "s")), dates)
+
+
 def test_a_folder_that_is_no_store_is_named(tmp_path):
     with pytest.raises(StoreError, match="no Zarr store"):
         nt.load(tmp_path)

@@ -89,9 +89,10 @@ class Extractor:
         self.first_input = self.input_at(0)
         maps = self._record(self.first_input[None])
         self.shapes = {name: tuple(maps[name].shape[1:]) for name in self.steps}
-        counts = [math.prod(shape) for shape in self.shapes.values()]
+        counts = {name: math.prod(shape) for name, shape in self.shapes.items()}
         self.sample = _sample(counts, max_units, seed)
-        self.n_units = sum(counts) if self.sample is None else len(self.sample)
+        self.sampling = {} if self.sample is None else {"max_units": max_units, "seed": seed}
+        self.n_units = sum(counts.values()) if self.sample is None else len(self.sample)
         for name, shape in self.shapes.items():
             if name in self.sheets and shape != self.sheets[name].shape:
                 raise ValueError(
@@ -195,6 +196,7 @@ class Extractor:
             "model": self.name or type(self.module).__name__,
             "steps": self.steps,
             "preprocessing": description(self.transform),
+            **self.sampling,
         }
         responses = xr.DataArray(values, dims=("image", "unit"), name="activations", attrs=attrs)
         kept = slice(None) if self.sample is None else self.sample
@@ -202,13 +204,16 @@ class Extractor:
         return responses.assign_coords(self.images.coords).assign_coords(units)
 
 
-def _sample(counts: list[int], max_units: int | None, seed: int) -> np.ndarray | None:
-    """The sorted numbers of at most `max_units` units of each layer; None if that is all."""
-    if max_units is None or max_units >= max(counts):
+def _sample(counts: dict[str, int], max_units: int | None, seed: int) -> np.ndarray | None:
+    """The sorted numbers of at most `max_units` units of each layer; None if that is all.
+
+    A layer's sample does not depend on which others are asked for.
+    """
+    if max_units is None or max_units >= max(counts.values()):
         return None
-    rng = np.random.default_rng(seed)
-    layers = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
-    return np.sort(np.concatenate([rng.permutation(units)[:max_units] for units in layers]))
+    starts = np.cumsum([0, *counts.values()])
+    drawn = [np.random.default_rng(seed).permutation(n)[:max_units] for n in counts.values()]
+    return np.sort(np.concatenate([own + start for own, start in zip(drawn, starts, strict=False)]))
 
 
 def description(thing: object) -> str:

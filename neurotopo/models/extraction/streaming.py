@@ -1,5 +1,6 @@
 """Extraction into a store: in bounded memory, resumable, and reused only for the same inputs."""
 
+from contextlib import suppress
 from typing import Any
 
 import dask.array as da
@@ -18,6 +19,7 @@ from neurotopo.models.sheets.sheet import sheets_digest
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.store import is_store, load, resumable_store
+from neurotopo.store.atomic import StoreError
 from neurotopo.store.digests import digest
 from neurotopo.store.write import check_vacant
 
@@ -46,15 +48,19 @@ def extract_to_store(
     check_vacant(path, overwrite=True)
     extractor = Extractor(model, images, progress=progress, **options)
     fingerprint = _fingerprint(extractor, progress)
-    if is_store(path):
-        stored = load(path)
-        if not (changed := _changes(stored, fingerprint, extractor)):
-            return stored
-        if not overwrite:
-            raise FileExistsError(
-                f"{path} was made with other {' and '.join(changed)}. Choose another path, or "
-                "replace it with overwrite=True (--overwrite)."
-            )
+    # With `overwrite`, a damaged store is made again, so all of it must be read to know.
+    with suppress(*[StoreError] * overwrite):
+        if is_store(path):
+            stored = load(path)
+            if not (changed := _changes(stored, fingerprint, extractor)):
+                if overwrite:
+                    stored.data.max().compute(scheduler="synchronous")
+                return stored
+            if not overwrite:
+                raise FileExistsError(
+                    f"{path} was made with other {' and '.join(changed)}. Choose another path, or "
+                    "replace it with overwrite=True (--overwrite)."
+                )
     template = template_of(extractor).assign_attrs(fingerprint=fingerprint)
     fill_store(extractor, template, path, str(fingerprint), overwrite=overwrite, progress=progress)
     return load(path)

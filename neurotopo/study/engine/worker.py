@@ -15,7 +15,7 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from neurotopo.runtime.resources import available_memory
-from neurotopo.store.atomic import discard_drafts
+from neurotopo.store.atomic import DamagedStoreError, StoreError, discard_drafts
 from neurotopo.store.read import load
 from neurotopo.store.seal import is_store, read_seal
 from neurotopo.store.write import save
@@ -38,7 +38,11 @@ def run_task(
     if not out.parent.is_dir():
         raise FileNotFoundError(f"This worker cannot see {out.parent}. Use shared storage.")
     # A worker may still be at it for a client that was killed.
-    with FileLock(out.parent / ".locks" / out.stem), ONE_THREAD.entered():
+    with (
+        FileLock(out.parent / ".locks" / out.stem),
+        ONE_THREAD.entered(),
+        discarding_damage(out.parent),
+    ):
         if not is_store(out):
             discard_drafts(out)
             given = map_inputs(lambda path: _opened(path, (read_seal(path) or {})["id"]), inputs)
@@ -47,6 +51,18 @@ def run_task(
                 save(result, out, progress=False)
             for checkpoint in out.parent.glob(f"{out.name}.checkpoint*"):
                 checkpoint.unlink()
+
+
+@contextmanager
+def discarding_damage(results: Path) -> Iterator[None]:
+    """Only reading finds a changed chunk. The study's own store then goes, to be made again."""
+    try:
+        yield
+    except DamagedStoreError as error:
+        if error.path.parent != results:
+            raise
+        shutil.rmtree(error.path, ignore_errors=True)
+        raise StoreError(f"{error.path} was damaged. Run the study again to remake it.") from error
 
 
 @lru_cache(maxsize=8)

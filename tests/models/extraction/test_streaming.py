@@ -76,11 +76,20 @@ def test_a_sample_of_units_is_seeded_and_keeps_its_labels(tmp_path):
     options = {"layer": ["0", "1"], "transform": SMALL}
     whole, some = (nt.extract(network, PIXELS, max_units=n, **options) for n in (None, 20))
     assert some.layer.values.tolist() == ["0"] * 20 + ["1"] * 12
-    xr.testing.assert_identical(some, whole.sel(unit=some.unit))
+    xr.testing.assert_identical(some, whole.sel(unit=some.unit).assign_attrs(max_units=20, seed=0))
+    reordered = nt.extract(network, PIXELS, max_units=20, **options | {"layer": ["1", "0"]})
+    np.testing.assert_array_equal(reordered[:, 12:], some[:, :20])
     xr.testing.assert_equal(store(network, tmp_path / "s", max_units=20, **options), some)
     for other in ({"max_units": 20, "seed": 1}, {}):
         with pytest.raises(FileExistsError, match="other units"):
             store(network, tmp_path / "s", **options, **other)
+
+
+def test_a_damaged_store_is_made_again_on_request(tmp_path):
+    store(Gain(), tmp_path / "s")
+    chunk = tmp_path / "s/data_array/c/1/0"
+    chunk.write_bytes(chunk.read_bytes()[::-1])
+    xr.testing.assert_equal(store(Gain(), tmp_path / "s", overwrite=True), in_memory(Gain()))
 
 
 def test_two_anonymous_transforms_are_told_apart(tmp_path):
