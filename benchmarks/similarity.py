@@ -1,7 +1,6 @@
-"""Speed of `rdm` and `category_contrast`, and how often their inference errs, on simulated data.
+"""Speed of `rdm` and `category_contrast`, on simulated data.
 
-python benchmarks/similarity.py speed
-python benchmarks/similarity.py errors
+python benchmarks/similarity.py
 """
 
 import argparse
@@ -108,45 +107,7 @@ def speed(scale: float) -> bool:
     return all([*results, time_permutations(rng, scale)])
 
 
-def errors(n_studies: int) -> None:
-    rng = np.random.default_rng(0)
-    options = {"categories": CATEGORIES, "n_permutations": 199, "n_bootstraps": 999}
-    stages = [f"stage{n}" for n in (1, 2, 3, 4)]
-    print(f"Share of {n_studies} simulated studies of four regions; tests at 0.05, 95% intervals")
-    for sizes in [(6, 4), (12, 6), (23, 21), (80, 35)]:
-        outcomes = []
-        for seed in range(n_studies):
-            responses, labels = simulated_study(rng, sizes)
-            rdms = nt.rdm(responses, by="roi")
-            null = nt.category_contrast(rdms, labels, seed=seed, paper_tests=True, **options)
-            trend = nt.category_trend(rdms, labels, stages=stages, seed=seed, **options)
-            flat = nt.rdm(simulated_study(rng, sizes, planted=(0.3,) * 4)[0], by="roi")
-            flat_trend = nt.category_trend(flat, labels, stages=stages, seed=seed, **options)
-            outcomes.append(
-                {
-                    "p, any region": (null.p.values <= 0.05).any(),
-                    "p_uncorrected, one region": (null.p_uncorrected.values <= 0.05).mean(),
-                    "p_separation, any region": (null.p_separation.values <= 0.05).any(),
-                    "Mann–Whitney, one region": (null.paper_mann_whitney_p.values <= 0.05).mean(),
-                    "interval of d misses 0": (null.d_low.values * null.d_high.values > 0).mean(),
-                    "trend of d, no effect": trend.p.values[0] <= 0.05,
-                    "trend of d, constant effect": flat_trend.p.values[0] <= 0.05,
-                }
-            )
-        print(f"{sizes[0]} and {sizes[1]} images")
-        for name in outcomes[0]:
-            print(f"  {name}: {np.mean([outcome[name] for outcome in outcomes]):.1%}", flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["speed", "errors"], nargs="?", default="speed")
-    parser.add_argument("--scale", type=float, default=1.0, help="of the paper's size, for speed")
-    parser.add_argument(
-        "--studies", type=int, default=1000, help="how many to simulate, for errors"
-    )
-    arguments = parser.parse_args()
-    if arguments.what == "errors":
-        errors(arguments.studies)
-    else:
-        sys.exit(0 if speed(arguments.scale) else 1)
+    parser.add_argument("--scale", type=float, default=1.0, help="of the paper's size")
+    sys.exit(0 if speed(parser.parse_args().scale) else 1)

@@ -46,9 +46,9 @@ networks:
 
 analyses:
   brain_to_brain:  # 56 ordered pairs, by both algorithms
-    null_replicates: 19
+    null_replicates: 99
   model_to_brain:  # 2 objectives × 7 α × 8 subjects
-    null_replicates: 19
+    null_replicates: 99
     networks: [simclr-0, simclr-0.1, simclr-0.25, simclr-0.5, simclr-1.25, simclr-2.5, simclr-25,
                supervised-0, supervised-0.1, supervised-0.25, supervised-0.5, supervised-1.25,
                supervised-2.5, supervised-25]

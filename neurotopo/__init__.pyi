@@ -7,9 +7,9 @@ from .analysis.competition import network_shares as network_shares
 from .analysis.competition import pool_units as pool_units
 from .analysis.encoding.subject_ceiling import subject_ceiling as subject_ceiling
 from .analysis.encoding.voxelwise import encode as encode
-from .analysis.group.statistics import repeated_anova as repeated_anova
+from .analysis.group.anova import repeated_anova as repeated_anova
+from .analysis.group.anova import tukey_test as tukey_test
 from .analysis.group.statistics import t_test as t_test
-from .analysis.group.statistics import tukey_test as tukey_test
 from .analysis.group.statistics import wilcoxon_test as wilcoxon_test
 from .analysis.nulls.mappings import null_mappings as null_mappings
 from .analysis.nulls.ranking import compare_group_to_null as compare_group_to_null
@@ -60,6 +60,7 @@ from .plot.similarity import plot_category_contrast as plot_category_contrast
 from .plot.similarity import plot_category_histograms as plot_category_histograms
 from .plot.similarity import plot_rdm as plot_rdm
 from .schema.ceilings import noise_ceiling as noise_ceiling
+from .schema.independence.splits import split_images as split_images
 from .schema.responses import shared_images as shared_images
 from .store.read import load as load
 from .store.write import save as save

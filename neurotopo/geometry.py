@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import cdist
@@ -15,22 +16,22 @@ _PAIRS_PER_BATCH = 2**24
 
 @dataclass(frozen=True)
 class Space:
-    """Points among which distances are measured. There is no distance between hemispheres."""
+    """Points among which distances are measured. There is none from one sheet to another."""
 
     points: np.ndarray  # (point, axis) float64, NaN where unknown
-    hemisphere: np.ndarray  # (point,) integer codes
+    sheet: np.ndarray  # (point,) integer codes: each hemisphere, and each layer, is its own
     is_sphere: bool
 
     def __len__(self) -> int:
         return len(self.points)
 
     def take(self, indices: np.ndarray) -> "Space":
-        return Space(self.points[indices], self.hemisphere[indices], self.is_sphere)
+        return Space(self.points[indices], self.sheet[indices], self.is_sphere)
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Elementwise distances between two lists of point indices."""
         chords = np.linalg.norm(self.points[first] - self.points[second], axis=-1)
-        return np.where(self.hemisphere[first] == self.hemisphere[second], self.arc(chords), np.nan)
+        return np.where(self.sheet[first] == self.sheet[second], self.arc(chords), np.nan)
 
     def arc(self, chords: np.ndarray) -> np.ndarray:
         """Distances, given straight-line ones."""
@@ -43,7 +44,7 @@ class Space:
         reach = radius
         if self.is_sphere:
             reach = 2 * SPHERE_RADIUS * np.sin(min(radius / (2 * SPHERE_RADIUS), np.pi / 2))
-        for members in self._hemispheres():
+        for members in self._sheets():
             tree = KDTree(self.points[members])
             step = max(1, _PAIRS_PER_BATCH // len(members))
             for start in range(0, len(members), step):
@@ -57,7 +58,7 @@ class Space:
     def distance_to_neighbour(self, rank: int) -> np.ndarray:
         """Each point's distance to its `rank`-th nearest other, or to the farthest if fewer."""
         distances = np.full(len(self), np.inf)
-        for members in self._hemispheres():
+        for members in self._sheets():
             if len(members) > 1:
                 points = self.points[members]
                 chords, _ = KDTree(points).query(points, k=[min(rank + 1, len(members))])
@@ -66,7 +67,7 @@ class Space:
 
     def diameter(self) -> float:
         """The largest distance between two points."""
-        longest = [self._longest_chord(self.points[members]) for members in self._hemispheres()]
+        longest = [self._longest_chord(self.points[members]) for members in self._sheets()]
         return float(self.arc(np.array(max(longest, default=0.0))))
 
     def _longest_chord(self, points: np.ndarray) -> float:
@@ -81,11 +82,11 @@ class Space:
             for start in range(0, len(points), 1000)
         )
 
-    def _hemispheres(self) -> list[np.ndarray]:
+    def _sheets(self) -> list[np.ndarray]:
         is_placed = np.isfinite(self.points).all(axis=1)
         return [
-            np.flatnonzero(is_placed & (self.hemisphere == code))
-            for code in np.unique(self.hemisphere[is_placed])
+            np.flatnonzero(is_placed & (self.sheet == code))
+            for code in np.unique(self.sheet[is_placed])
         ]
 
 
@@ -105,10 +106,20 @@ def space_of(points: xr.DataArray | xr.Dataset) -> Space | None:
     if is_sphere:
         lengths = np.linalg.norm(positions, axis=1, keepdims=True)
         positions = positions * SPHERE_RADIUS / np.where(lengths > 0, lengths, np.nan)
-    hemisphere = np.zeros(len(positions), int)
-    if "hemi" in points.coords and points["hemi"].ndim:
-        hemisphere = np.unique(points["hemi"].values.astype(object), return_inverse=True)[1]
-    return Space(positions, hemisphere, is_sphere)
+    return Space(positions, sheets_of(points), is_sphere)
+
+
+def sheets_of(
+    points: xr.DataArray | xr.Dataset, names: tuple[str, ...] = ("network", "layer", "hemi")
+) -> np.ndarray:
+    """A code for each point, which differs wherever any of these coordinates does."""
+    dim = "unit" if "unit" in points.dims else "voxel"
+    code = np.zeros(points.sizes.get(dim, 1), int)
+    for name in names:
+        if name in points.coords and points[name].dims == (dim,):
+            own, distinct = pd.factorize(points[name].values, sort=True, use_na_sentinel=False)
+            code = code * len(distinct) + own
+    return np.unique(code, return_inverse=True)[1]
 
 
 def _stack(points: xr.DataArray | xr.Dataset, axes: list[str]) -> np.ndarray:

@@ -55,6 +55,8 @@ def correspondence_chance(mapping: xr.Dataset) -> xr.DataArray:
     """The exact mean of `correspondence` over all one-to-one pairings, on `roi`.
 
     It is each region's share of the sources that took part, so a third only for equal regions.
+    It is no null: each side has a structure of its own, so unrelated brains can exceed it. Test
+    `correspondence` with `null_mappings`.
 
     Examples
     --------

@@ -26,7 +26,16 @@ def map_command(
         float, typer.Option(min=0, max=0.9, help="The share of images held out: the last ones.")
     ] = 0.2,
     shuffle_seed: Annotated[
-        int | None, typer.Option(help="Hold out random images instead. Not for time series.")
+        int | None, typer.Option(help="Hold out random images instead. Refused for a time series.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="A file that says what each frame showed, a line for each.")
+    ] = None,
+    runs: Annotated[
+        str | None, typer.Option(help="The number of equally long runs, or a file like --labels.")
+    ] = None,
+    serial: Annotated[
+        bool | None, typer.Option(help="Whether the frames are a time series.  [default: measured]")
     ] = None,
     source_hemi: Annotated[
         str | None, typer.Option(help="lh or rh, if the file does not say.")
@@ -39,6 +48,11 @@ def map_command(
     ] = None,
     target_atlas: Annotated[
         Path | None, typer.Option(help="A label file; keeps its regions.")
+    ] = None,
+    source_mask: Annotated[Path | None, typer.Option(help="A volume's voxels to keep.")] = None,
+    target_mask: Annotated[Path | None, typer.Option(help="A volume's voxels to keep.")] = None,
+    roi: Annotated[
+        str | None, typer.Option(help="The regions to keep on each side that has any, as V1,V2.")
     ] = None,
     dims: Annotated[
         str | None, typer.Option(help="The axes of array files, as image,voxel.")
@@ -59,9 +73,18 @@ def map_command(
     prior = {name: value for name, value in given.items() if value is not None}
     if prior and not smooth:
         raise ValueError("The radii, --cutoff and --max-iter belong to the prior. Add --smooth.")
+    sides = [
+        _open(source, dims, hemi=source_hemi, atlas=source_atlas, mask=source_mask),
+        _open(target, dims, hemi=target_hemi, atlas=target_atlas, mask=target_mask),
+    ]
+    if roi and not any("roi" in side.coords for side in sides):
+        raise ValueError(
+            "--roi needs regions to choose from. Give --source-atlas or --target-atlas."
+        )
+    first, second = (_described(side, labels, runs, serial, roi) for side in sides)
     summary = map_to_folder(
-        _open(source, source_hemi, source_atlas, dims),
-        _open(target, target_hemi, target_atlas, dims),
+        first,
+        second,
         out,
         prior=prior if smooth else None,
         test_fraction=test_fraction,
@@ -71,21 +94,46 @@ def map_command(
     typer.echo(summary)
 
 
-def _open(path: Path, hemi: str | None, atlas: Path | None, dims: str | None) -> Any:
-    import xarray as xr
-
+def _open(path: Path, dims: str | None, **options: Any) -> Any:
     import neurotopo as nt
     from neurotopo.datasets.files.arrays import ARRAY_SUFFIXES
+    from neurotopo.store.read import load_array
 
     if not path.is_dir():
         axes: Any = None
         if dims and path.suffix.lower() in ARRAY_SUFFIXES:
             axes = tuple(axis.strip() for axis in dims.split(","))
-        responses = nt.open_responses(path, hemi=hemi, atlas=atlas, dims=axes)
-        return responses[responses["roi"].values != ""] if atlas else responses
-    if hemi or atlas:
-        raise ValueError(f"{path} is a store; the hemisphere and atlas options are for files.")
-    stored = nt.load(path)
-    if not isinstance(stored, xr.DataArray):
-        raise ValueError(f"{path} holds a result, not responses.")
-    return stored
+        responses = nt.open_responses(path, dims=axes, **options)
+        return responses[responses["roi"].values != ""] if options["atlas"] else responses
+    if any(options.values()):
+        raise ValueError(
+            f"{path} is a store; the hemisphere, atlas and mask options are for files."
+        )
+    return load_array(path)
+
+
+def _described(
+    responses: Any, labels: Path | None, runs: str | None, serial: bool | None, roi: str | None
+) -> Any:
+    import numpy as np
+
+    from neurotopo.datasets.files.frames import RUN_HEADERS, STIMULUS_HEADERS, read_frames
+    from neurotopo.datasets.files.regions import in_regions
+    from neurotopo.datasets.trials import label_trials
+    from neurotopo.schema.labels import region_names
+    from neurotopo.schema.responses import single_subject
+
+    responses = single_subject(responses)
+    n_frames = responses.sizes["image"]
+    if runs is not None and runs.isdigit():
+        if not int(runs) or n_frames % int(runs):
+            raise ValueError(f"{n_frames:,} frames are not {runs} equal runs. Give --runs a file.")
+        responses.coords["run"] = ("image", 1 + np.arange(n_frames) // (n_frames // int(runs)))
+    elif runs is not None:
+        responses.coords["run"] = ("image", read_frames(runs, n_frames, RUN_HEADERS))
+    if labels is not None:
+        responses = label_trials(responses, read_frames(labels, n_frames, STIMULUS_HEADERS))
+    if roi and "roi" in responses.coords:
+        regions, wanted = region_names(responses["roi"].values), map(str.strip, roi.split(","))
+        responses = responses[in_regions(regions, list(wanted), np.unique(regions).tolist())]
+    return responses if serial is None else responses.assign_coords(serial=serial)

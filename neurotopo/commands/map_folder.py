@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
@@ -16,7 +17,8 @@ from neurotopo.plot.cortex.flatmap import plot_flatmap
 from neurotopo.plot.sheet import plot_sheet
 from neurotopo.runtime.extras import require_extra
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.independence import held_out_images
+from neurotopo.schema.independence.dependence import Dependence
+from neurotopo.schema.independence.splits import hold_out
 from neurotopo.schema.mappings import SIDES, regions_of
 from neurotopo.schema.responses import is_simulated, same_images, single_subject
 from neurotopo.store import is_store, save
@@ -42,12 +44,21 @@ def map_to_folder(
     source, target = single_subject(source, "source"), single_subject(target, "target")
     images = same_images(source=source, target=target)
     source, target = (side.assign_coords(image=side["image"]) for side in (source, target))
-    test = held_out_images(target, test_fraction, shuffle_seed)
+    network = next((side for side in (source, target) if "unit" in side.dims), None)
+    dependence = Dependence.of(source, target, same_pictures=network)
+    rule = "last" if shuffle_seed is None else "random"
+    is_fit, is_test = np.ones(len(images), bool), np.zeros(len(images), bool)
+    if test_fraction:
+        is_fit, is_test = hold_out(dependence, test_fraction, shuffle_seed or 0, rule=rule)
+    # A mask keeps the stored order, which may be that of time.
+    fit, test = (
+        [side.isel(image=np.isin(side["image"], images[part])) for side in (source, target)]
+        for part in (is_fit, is_test)
+    )
     out.mkdir(parents=True, exist_ok=True)
 
-    fit = [side.sel(image=images.difference(test)) for side in (source, target)]
     mapping = assign(*fit) if prior is None else assign_smooth(*fit, **prior)
-    scores = score(mapping, source.sel(image=test), target.sel(image=test)) if len(test) else None
+    scores = score(mapping, *test) if test_fraction else None
 
     save(mapping, out / "mapping.zarr", overwrite=overwrite)
     # No part of an earlier run may stay beside the new mapping.
@@ -58,14 +69,16 @@ def map_to_folder(
             shutil.rmtree(path)
     if scores is not None:
         save(scores, out / "scores.zarr")
-    summary = summarize(mapping, scores, "last" if shuffle_seed is None else "random")
+    summary = summarize(mapping, scores, rule, dependence)
     (out / "summary.txt").write_text(summary + "\n", encoding="utf-8")
     skipped = _draw(mapping, scores, source, target, out)
     written = ", ".join(name for name in _OUTPUTS if (out / name).exists())
     return f"{summary}\n\nWrote {written} in {out}{skipped}"
 
 
-def summarize(mapping: xr.Dataset, scores: xr.Dataset | None, rule: str) -> str:
+def summarize(
+    mapping: xr.Dataset, scores: xr.Dataset | None, rule: str, dependence: Dependence
+) -> str:
     rows = [("Data", "simulated")] if is_simulated(mapping) else []
     for side in SIDES:
         reasons = (
@@ -74,6 +87,11 @@ def summarize(mapping: xr.Dataset, scores: xr.Dataset | None, rule: str) -> str:
         left_out = ", ".join(f"{count:,} ({reason})" for reason, count in reasons.items())
         size = f"{mapping.sizes[side]:,} {mapping.attrs[f'{side}_dim']}s"
         rows.append((side.capitalize(), f"{size}; left out: {left_out or 'none'}"))
+    rows.append(("Assumed", dependence.describe()))
+    if not dependence.has_repeats:
+        rows.append(("", "each frame shows something new; if stimuli repeat, give --labels"))
+    if not dependence.run.any():
+        rows.append(("", "all frames are of one run; if not, give --runs"))
     rows.append(("Pairs", f"{mapping.sizes['pair']:,}"))
     if "forced" in mapping:
         radii = " and ".join(f"{mapping.attrs[f'{side}_radius']:.3g}" for side in SIDES)
@@ -86,6 +104,8 @@ def summarize(mapping: xr.Dataset, scores: xr.Dataset | None, rule: str) -> str:
         rows.append(("Held-out r", "not measured: no images were held out"))
     else:
         counts = f"{scores.n_images:,} {rule} images, {int(scores.r.count()):,} pairs"
+        if n_between := len(dependence.images) - mapping.sizes["image"] - scores.n_images:
+            counts += f"; {n_between:,} next to them were not fitted"
         rows.append(("Held-out r", f"{float(scores.r.mean()):.4f} (mean; {counts})"))
         if "r_normalized" in scores:
             rows.append(("  over ceiling", f"{float(scores.r_normalized.mean()):.4f}"))

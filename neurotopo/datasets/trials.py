@@ -32,6 +32,8 @@ def label_trials(
         )
     if labels.dtype.kind == "f" and (labels == labels.round()).all():
         labels = labels.astype(np.int64)  # MATLAB keeps whole numbers as doubles
+    if images is not None:  # the labels no longer say when each was shown
+        responses = responses.assign_coords(frame=("image", np.arange(n_frames)))
     if pd.Index(labels).is_unique:
         return responses.assign_coords(image=labels)
     return responses.assign_coords(image=trial_labels(labels), stimulus=("image", labels))

@@ -13,6 +13,8 @@ from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.mapping.solver.solve import solve
 from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.independence.dependence import Dependence, on_images, sample_of
+from neurotopo.schema.independence.splits import recorded
 from neurotopo.schema.mappings import SIDES, Side, prefixed
 from neurotopo.schema.responses import image_order, mark_simulated, points_of
 from neurotopo.schema.standardize import USABLE, reasons_unusable, standardize_rows
@@ -63,19 +65,22 @@ class Problem:
         partners = solve(costs, previous=previous, progress=progress)
         return partners if self.targets_are_rows else _inverse(partners, len(self.target.used))
 
-    def as_mapping(self, source_of: np.ndarray, attrs: dict[str, Any]) -> xr.Dataset:
+    def as_mapping(
+        self, source_of: np.ndarray, attrs: dict[str, Any], variables: dict | None = None
+    ) -> xr.Dataset:
         """Pairs are in the order of their target labels."""
         targets = np.flatnonzero(source_of != UNMATCHED)
         sources = source_of[targets]
         r = self.r[targets, sources] if self.targets_are_rows else self.r[sources, targets]
-        mapping = xr.Dataset({"r": ("pair", r)}, self.images.coords, attrs)
+        coords, attrs = dict(self.images.variables), attrs | self.images.attrs
         for side, paired in zip(SIDES, (sources, targets), strict=True):
             population = getattr(self, side)
             labels = population.points[population.dim].values
-            mapping = mapping.assign_coords(prefixed(population.points, side))
-            mapping.coords[f"{side}_left_out"] = (side, population.left_out)
-            mapping.coords[f"pair_{side}"] = ("pair", labels[population.used[paired]])
-            mapping.attrs[f"{side}_dim"] = population.dim
+            coords |= prefixed(population.points, side)
+            coords[f"{side}_left_out"] = xr.Variable(side, population.left_out)
+            coords[f"pair_{side}"] = xr.Variable("pair", labels[population.used[paired]])
+            attrs[f"{side}_dim"] = population.dim
+        mapping = xr.Dataset({"r": ("pair", r), **(variables or {})}, coords, attrs)
         return mark_simulated(mapping, self.source.points, self.target.points)
 
 
@@ -106,38 +111,45 @@ def build_problem(
     is_placed: tuple[np.ndarray | bool, np.ndarray | bool] = (True, True),
     progress: bool,
 ) -> Problem:
-    sources, source_rows = _read(source, "source", images, is_placed[0], progress)
-    targets, target_rows = _read(target, "target", images, is_placed[1], progress)
-    sides = sorted([target_rows, source_rows], key=len)
+    populations, rows, samples = [], [], []
+    for side, responses, placed in zip(SIDES, (source, target), is_placed, strict=True):
+        responses = in_memory(responses, f"the {side}", progress)
+        population = population_of(points_of(responses), responses.values, side, placed)
+        rows.append(
+            standardize_rows(responses.values, population.used, image_order(responses, images))
+        )
+        samples.append(sample_of(responses))
+        populations.append(population)
     fitted = xr.Dataset(coords={"image": np.array(images.tolist())})
-    for responses in (source, target):
-        if "stimulus" in responses.coords:
-            shown = responses["stimulus"].values[image_order(responses, images)]
-            fitted.coords["stimulus"] = ("image", shown)
-    return Problem(sources, targets, fitted, _correlations(sides[0], sides[1], progress))
+    for name in ("stimulus", "run", "frame"):
+        for values in on_images(name, samples):
+            fitted.coords[name] = ("image", values)
+    fitted.attrs = recorded(Dependence.of(*samples))
+    return Problem(
+        populations[0], populations[1], fitted, correlations(rows[0], rows[1], show=progress)
+    )
 
 
-def _read(
-    responses: xr.DataArray, side: Side, images: pd.Index, is_placed: np.ndarray | bool, show: bool
-) -> tuple[Population, np.ndarray]:
-    values = in_memory(responses, f"the {side}", show).values
-    reasons = reasons_unusable(values)
+def population_of(
+    points: xr.Dataset, values: np.ndarray, side: Side, is_placed: np.ndarray | bool
+) -> Population:
+    reasons, (dim,) = reasons_unusable(values), points.dims
     reasons = np.where((reasons == USABLE) & np.logical_not(is_placed), NO_POSITION, reasons)
-    by_label = np.argsort(responses[responses.dims[0]].values)
+    by_label = np.argsort(points[dim].values)
     used = by_label[reasons[by_label] == USABLE]
     if not len(used):
         counts = zip(*np.unique(reasons, return_counts=True), strict=True)
         found = ", ".join(f"{reason}: {count:,}" for reason, count in counts) or "it is empty"
         raise ValueError(
-            f"No {responses.dims[0]} of the {side} can be mapped ({found}). If some images are "
-            "missing everywhere, drop them with .dropna('image', how='all')."
+            f"No {dim} of the {side} can be mapped ({found}). If some images are missing "
+            "everywhere, drop them with .dropna('image', how='all')."
         )
-    rows = standardize_rows(values, used, image_order(responses, images))
-    return Population(points_of(responses), reasons, used), rows
+    return Population(points, reasons, used)
 
 
-def _correlations(rows: np.ndarray, columns: np.ndarray, show: bool) -> np.ndarray:
-    """Filled in place: gathering dask's blocks would hold the matrix twice."""
+def correlations(source: np.ndarray, target: np.ndarray, *, show: bool = False) -> np.ndarray:
+    """`Problem.r`, filled in place: gathering dask's blocks would hold the matrix twice."""
+    rows, columns = sorted([target, source], key=len)
     r = np.empty((len(rows), len(columns)), np.float32)
     step = max(256, _PRODUCTS_PER_STEP // columns.size)
     with progress_bar("Correlating", len(rows), unit="row", show=show) as bar:

@@ -1,18 +1,16 @@
 """How good a mapping is on images that it was not fitted on."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from neurotopo.runtime.progress import in_memory
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
+from neurotopo.schema.independence.splits import of_held_out
 from neurotopo.schema.mappings import SIDES, Side, check_mapping, rows_of
-from neurotopo.schema.options import examples
 from neurotopo.schema.responses import (
     image_order,
     mark_simulated,
     same_images,
-    shown_by,
     single_subject,
 )
 from neurotopo.schema.standardize import standardize_rows
@@ -30,16 +28,18 @@ def score(
 
     Parameters
     ----------
-    source, target : responses to the held-out images
+    source, target : responses to the held-out images, as from `split_images`
+        Frames of a time series that lie between the fitted ones are refused. Offsets between runs,
+        and drifts, are removed where both sides have them.
     ceiling
-        The side whose noise ceiling normalises r: by default the target if it has `ncsnr`, else
-        the source.
+        The side whose noise ceiling normalises r: by default the target if it has one, else the
+        source.
 
     Returns
     -------
     A Dataset on `pair`. `r` is NaN where a partner is constant or has a missing value on these
-    images. Given `ncsnr`, `r_normalized` is r over the square root of the noise ceiling, not
-    clipped, and NaN where the ceiling is zero.
+    images. Given `ncsnr` and `n_repeats`, `r_normalized` is r over the square root of the noise
+    ceiling, not clipped, and NaN where the ceiling is zero.
 
     Examples
     --------
@@ -54,41 +54,30 @@ def score(
     sides = {"source": single_subject(source, "source"), "target": single_subject(target, "target")}
     images = same_images(source=sides["source"], target=sides["target"])
     paired = {s: rows_of(mapping, sides[s], s, mapping[f"pair_{s}"].values) for s in SIDES}
-    for responses in sides.values():
-        _require_held_out(mapping, responses)
+    dependence = of_held_out(mapping, *sides.values())
     with_ncsnr = [side for side in SIDES if has_ceiling(sides[side])]
     if ceiling is not None and ceiling not in with_ncsnr:
-        raise ValueError(f"ceiling must be a side with 'ncsnr' {with_ncsnr}, but got {ceiling!r}.")
+        raise ValueError(
+            f"ceiling must be a side with 'ncsnr' and 'n_repeats' {with_ncsnr}, but got "
+            f"{ceiling!r}."
+        )
 
-    rows = []
+    rows, in_order = [], np.arange(len(images))
     for side in SIDES:
         # Reading in stored order, and only what is paired, keeps dask's selection cheap.
         needed, position = np.unique(paired[side], return_inverse=True)
         values = in_memory(sides[side][needed], f"the {side}", progress).values
-        rows.append(standardize_rows(values, position, image_order(sides[side], images)))
+        values = dependence.without_nuisance(values[:, image_order(sides[side], images)], in_order)
+        rows.append(standardize_rows(values, position, in_order))
     r = np.einsum("ij,ij->i", rows[0], rows[1], dtype=np.float64).clip(-1, 1)
 
     coords = {f"pair_{side}": mapping[f"pair_{side}"].variable for side in SIDES}
-    scores = xr.Dataset({"r": ("pair", r)}, coords, {"n_images": len(images)})
+    scores = xr.Dataset(
+        {"r": ("pair", r)}, coords, {"n_images": len(images), "assumed": dependence.describe()}
+    )
     if with_ncsnr:
         side = ceiling or with_ncsnr[-1]
         limit = np.sqrt(noise_ceiling(sides[side]).values[paired[side]])
         scores["r_normalized"] = ("pair", r / np.where(limit > 0, limit, np.nan))
         scores.attrs["ceiling"] = side
     return mark_simulated(scores, mapping, source, target)
-
-
-def _require_held_out(mapping: xr.Dataset, responses: xr.DataArray) -> None:
-    if "image" not in mapping.coords:
-        raise ValueError("This mapping has lost 'image', the record of what it was fitted on.")
-    # Trials have labels of their own; what must be new is the stimulus that they show.
-    fitted, given = (pd.Index(data[shown_by(data)].values) for data in (mapping, responses))
-    seen = given[given.isin(fitted)]
-    if len(seen):
-        hint = "" if "image" in responses.coords else " Label the images before splitting them."
-        raise ValueError(
-            f"{len(seen):,} of these {len(given):,} images ({examples(seen)}) were used to fit the "
-            f"mapping, which would inflate r. Score on held-out images only, such as "
-            f"responses.drop_sel(image=mapping.image). Independent runs of the same conditions "
-            f"need labels of their own.{hint}"
-        )

@@ -2,20 +2,23 @@
 
 import math
 from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from neurotopo.fsaverage import with_geometry
-from neurotopo.geometry import Space, layout_of, space_of
+from neurotopo.geometry import Space, layout_of, sheets_of, space_of
 from neurotopo.mapping.prior.candidates import candidate_sets, neighbourhoods
 from neurotopo.mapping.prior.history import Checkpoint, History
-from neurotopo.mapping.problem import build_problem, require_memory_to_map
+from neurotopo.mapping.problem import Problem, build_problem, require_memory_to_map
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.schema.mappings import Side
 from neurotopo.schema.options import require_count
 from neurotopo.schema.responses import same_images, single_subject
+
+Points: TypeAlias = xr.DataArray | xr.Dataset
 
 BRAIN_RADIUS = 5.0
 SHEET_RADIUS_PER_DIAMETER = 5 / 237
@@ -75,54 +78,70 @@ def assign_smooth(
     images = same_images(source=source, target=target)
     require_memory_to_map(source, target)
     source, target = with_geometry(source), with_geometry(target)
-    sources, source_layout, source_placed = _positions(source, "source")
-    targets, _, target_placed = _positions(target, "target")
-    source_radius = _radius(source_radius, source, sources, "source")
-    target_radius = _radius(target_radius, target, targets, "target")
-
-    problem = build_problem(
-        source, target, images, is_placed=(source_placed, target_placed), progress=progress
-    )
-    sources, targets = sources.take(problem.source.used), targets.take(problem.target.used)
-    source_layout = source_layout[problem.source.used]
-    _require_neighbours(sources, source_radius, "source_radius")
-    _require_neighbours(targets, target_radius, "target_radius")
-    source_neighbours = neighbourhoods(sources, source_radius)
-    target_neighbours = neighbourhoods(targets, target_radius)
-
-    saved = None
-    if checkpoint is not None:
-        settings = [source_radius, target_radius, cutoff, max_iter, plateau]
-        saved = Checkpoint(checkpoint, problem.r, settings, source_layout, sources, targets)
-    with progress_bar("Smoothing", max_iter, unit="iteration", show=progress) as bar:
-        history = (saved and saved.read()) or History.starting_from(problem.solve())
-        bar.update(len(history.movement))
-        while not (stop_reason := history.stop_reason(max_iter, plateau)):
-            previous = history.assignments[-1]
-            candidates = candidate_sets(
-                previous, target_neighbours, source_neighbours, source_layout, cutoff
-            )
-            history.add(
-                problem.solve(candidates=candidates, previous=previous), candidates, sources
-            )
-            if saved:
-                saved.write(history)
-            bar.set_postfix(movement=f"{history.movement[-1]:.3g}", refresh=False)
-            bar.update()
-
-    attrs = {
-        "algorithm": "assign_smooth",
-        "source_radius": source_radius,
-        "target_radius": target_radius,
-        "cutoff": float(cutoff),
-        "max_iter": int(max_iter),
-        "plateau": plateau,
-        "stop_reason": stop_reason,
-    }
-    return problem.as_mapping(history.assignments[-1], attrs).assign(history.as_variables())
+    options = {"source_radius": source_radius, "target_radius": target_radius}
+    prior = Prior(source, target, **options, cutoff=cutoff, max_iter=max_iter, plateau=plateau)
+    problem = build_problem(source, target, images, is_placed=prior.is_placed, progress=progress)
+    return prior.solve(problem, checkpoint, progress)
 
 
-def check_radius(points: xr.DataArray | xr.Dataset, radius: float | None, name: str) -> None:
+class Prior:
+    """Both sides' places and the options, which serve any responses of these points."""
+
+    OPTIONS = ("source_radius", "target_radius", "cutoff", "max_iter", "plateau")
+
+    def __init__(self, source: Points, target: Points, **options: Any) -> None:
+        self.sources, self.layout, source_placed = _positions(source, "source")
+        self.targets, _, target_placed = _positions(target, "target")
+        self.is_placed = source_placed, target_placed
+        self.layer = sheets_of(source, ("network", "layer"))
+        self.options = {
+            "source_radius": _radius(options["source_radius"], source, self.sources, "source"),
+            "target_radius": _radius(options["target_radius"], target, self.targets, "target"),
+            "cutoff": float(options["cutoff"]),
+            "max_iter": int(options["max_iter"]),
+            "plateau": options["plateau"],
+        }
+        self._latest: dict[Side, tuple[np.ndarray, np.ndarray]] = {}
+
+    def solve(
+        self, problem: Problem, checkpoint: PathLike | None = None, progress: bool = False
+    ) -> xr.Dataset:
+        *_, cutoff, max_iter, plateau = settings = list(self.options.values())
+        used = problem.source.used
+        sources, targets = self.sources.take(used), self.targets.take(problem.target.used)
+        layout, layer = self.layout[used], self.layer[used]
+        around_sources = self._neighbourhoods("source", sources, used)
+        around_targets = self._neighbourhoods("target", targets, problem.target.used)
+        saved = None
+        if checkpoint is not None:
+            saved = Checkpoint(checkpoint, problem.r, settings, layout, sources, targets)
+        with progress_bar("Smoothing", max_iter, unit="iteration", show=progress) as bar:
+            history = (saved and saved.read()) or History.starting_from(problem.solve())
+            bar.update(len(history.movement))
+            while not (stop_reason := history.stop_reason(max_iter, plateau)):
+                last = history.assignments[-1]
+                allowed = candidate_sets(
+                    last, around_targets, around_sources, layout, cutoff, layer
+                )
+                history.add(problem.solve(candidates=allowed, previous=last), allowed, sources)
+                if saved:
+                    saved.write(history)
+                bar.set_postfix(movement=f"{history.movement[-1]:.3g}", refresh=False)
+                bar.update()
+        attrs = {"algorithm": "assign_smooth", **self.options, "stop_reason": stop_reason}
+        return problem.as_mapping(history.assignments[-1], attrs, history.as_variables())
+
+    def _neighbourhoods(self, side: Side, space: Space, used: np.ndarray) -> np.ndarray:
+        """Kept for the next problem, since null replicates mostly use the same points."""
+        latest = self._latest.get(side)
+        if latest is None or not np.array_equal(latest[0], used):
+            radius = self.options[f"{side}_radius"]
+            _require_neighbours(space, radius, f"{side}_radius")
+            latest = self._latest[side] = used, neighbourhoods(space, radius)
+        return latest[1]
+
+
+def check_radius(points: Points, radius: float | None, name: str) -> None:
     """Refuse beforehand a radius, or the default one, that `assign_smooth` would refuse."""
     if (space := space_of(with_geometry(points))) is not None:  # type: ignore[type-var]
         placed = space.take(np.flatnonzero(np.isfinite(space.points).all(axis=1)))
@@ -137,7 +156,7 @@ def _check_options(cutoff: float, max_iter: int, plateau: float | None) -> None:
         raise ValueError(f"plateau must be a fraction below 1, or None, but got {plateau!r}.")
 
 
-def _positions(responses: xr.DataArray, side: Side) -> tuple[Space, np.ndarray, np.ndarray]:
+def _positions(responses: Points, side: Side) -> tuple[Space, np.ndarray, np.ndarray]:
     """The space, the layout, and which points have a place in both."""
     space, layout = space_of(responses), layout_of(responses)
     if layout is None and space is not None and side == "target":
@@ -145,7 +164,7 @@ def _positions(responses: xr.DataArray, side: Side) -> tuple[Space, np.ndarray, 
     if space is None or layout is None:
         raise ValueError(
             f"The smoothness prior needs positions, but the {side} has no coordinates 'x' and 'y' "
-            f"on '{responses.dims[0]}'. Add them with .assign_coords(), or use nt.assign."
+            f"on '{next(iter(responses.dims))}'. Add them with .assign_coords(), or use nt.assign."
         )
     is_placed = np.isfinite(np.hstack([space.points, layout])).all(axis=1)
     if is_placed.sum() < max(1, len(is_placed) / 2):
@@ -156,9 +175,7 @@ def _positions(responses: xr.DataArray, side: Side) -> tuple[Space, np.ndarray, 
     return space, layout, is_placed
 
 
-def _radius(
-    given: float | None, responses: xr.DataArray | xr.Dataset, space: Space, side: Side
-) -> float:
+def _radius(given: float | None, responses: Points, space: Space, side: Side) -> float:
     if given is not None:
         if not (isinstance(given, Real) and 0 < given < np.inf):
             raise ValueError(f"{side}_radius must be a positive number of mm, but got {given!r}.")

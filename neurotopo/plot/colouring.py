@@ -1,5 +1,6 @@
 """The colour of each point of a map, and the legend that explains it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import matplotlib as mpl
@@ -65,6 +66,7 @@ def color_points(
     cmap: str | None = None,
     vmin: float | None = None,
     vmax: float | None = None,
+    regions: Sequence[str] = (),
 ) -> Coloring:
     """Colour one side of a mapping, or the points of an array."""
     strength = None
@@ -83,7 +85,7 @@ def color_points(
     key: dict[str, str] | ScalarMappable
     if values.dtype.kind in "OUST":
         names = region_names(values)
-        key = region_colors(region_order(names))
+        key = region_colors(region_order(np.array([*set(names), *regions])))
         distinct, index = np.unique(names, return_inverse=True)
         rgba = mpl.colors.to_rgba_array([key.get(name, "none") for name in distinct])[index]
     else:

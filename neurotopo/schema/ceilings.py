@@ -7,16 +7,20 @@ from neurotopo.schema.responses import point_dim
 
 
 def has_ceiling(responses: xr.DataArray) -> bool:
-    return "ncsnr" in responses.coords or "noise_ceiling" in responses.coords
+    return "noise_ceiling" in responses.coords or _is_computable(responses)
+
+
+def _is_computable(responses: xr.DataArray) -> bool:
+    return "ncsnr" in responses.coords and bool({"n_repeats", "stimulus"} & set(responses.coords))
 
 
 def noise_ceiling(responses: xr.DataArray, *, n_repeats: float | None = None) -> xr.DataArray:
     """The fraction of these responses' variance that is signal: ncsnr² / (ncsnr² + mean(1/n)).
 
     This is the ceiling on R²; its square root is the ceiling on r. `n` is the coordinate
-    `n_repeats` over the images given, so select the evaluated images first. Without that
-    coordinate or argument, each image is taken to be a single trial. Data that come with a ceiling
-    instead of `ncsnr` carry it as the coordinate `noise_ceiling`, which is returned.
+    `n_repeats` over the images given, so select the evaluated images first. Single trials, which
+    have `stimulus`, count as one; for other data `n_repeats` must be given, and is never guessed.
+    Data that come with a ceiling carry it as the coordinate `noise_ceiling`, which is returned.
 
     Examples
     --------
@@ -25,10 +29,15 @@ def noise_ceiling(responses: xr.DataArray, *, n_repeats: float | None = None) ->
     array([0.75])
     """
     point_dim(responses)
+    if n_repeats is None and has_ceiling(responses) and not _is_computable(responses):
+        return responses["noise_ceiling"].compute()
     if "ncsnr" not in responses.coords:
-        if has_ceiling(responses) and n_repeats is None:
-            return responses["noise_ceiling"].compute()
         raise ValueError("A noise ceiling needs the coordinate 'ncsnr', which these data lack.")
+    if n_repeats is None and not has_ceiling(responses):
+        raise ValueError(
+            "A noise ceiling needs to know how many trials each response averages. Give n_repeats, "
+            "as with .assign_coords(n_repeats=3); it is 1 for single trials."
+        )
     given = responses.coords.get("n_repeats", 1) if n_repeats is None else n_repeats
     counts = xr.DataArray(given).reset_coords(drop=True).compute()
     if not (counts >= 1).all():

@@ -59,13 +59,20 @@ def images_by_category(
     A label for an image that is not there is refused: ids that are off by one look just like that.
     """
     labels = labels[labels.notna() & (labels != "")]
+    off_by_one = "Check that both count from 0, or both from 1. " * (
+        images.inferred_type == "integer"
+    )
     find_labels(
         labels.index,
         images,
         lambda absent: (
             f"{len(absent):,} of the {len(labels):,} labels match no image: they are for "
             f"{examples(absent)}, and the data set has {examples(images)}. "
-            + ("Name the images the same way in both." if len(absent) == len(labels) else way_out)
+            + (
+                "Name the images the same way in both."
+                if len(absent) == len(labels)
+                else off_by_one + way_out
+            )
         ),
     )
     present = labels.drop_duplicates().tolist()

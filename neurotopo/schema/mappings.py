@@ -13,6 +13,8 @@ from neurotopo.schema.options import examples, require_choice
 Side = Literal["source", "target"]
 
 SIDES: tuple[Side, Side] = ("source", "target")
+PLACE = ("hemi", "vertex", "x", "y", "z", "sphere_x", "sphere_y", "sphere_z")
+_IDENTITY = ("subject", "network", "surface", "space", "layer", "channel", "row", "col")
 
 
 def check_mapping(mapping: xr.Dataset) -> None:
@@ -125,26 +127,39 @@ def _only_side_of(mapping: xr.Dataset, dim: str) -> Side:
 def rows_of(mapping: xr.Dataset, responses: xr.DataArray, side: Side, labels: Any) -> np.ndarray:
     """Where these labels of one side are in (point, image) responses, which must be that side's.
 
-    Labels alone cannot tell one subject from another, or from a network, so those are checked too.
+    Labels alone cannot tell one subject, layer or voxel grid from another, so all else that
+    identifies a point is compared too.
     """
     dim = str(responses.dims[0])
-    identity = [("kind", mapping.attrs.get(f"{side}_dim", dim), dim)] + [
-        (name, mapping[f"{side}_{name}"].item(), responses[name].item())
-        for name in ("subject", "network", "surface")
-        if name in responses.coords and f"{side}_{name}" in mapping.coords
-        if responses[name].ndim == mapping[f"{side}_{name}"].ndim == 0
-    ]
-    for name, fitted, given in identity:
-        if fitted != given:
-            raise ValueError(
-                f"The mapping's {side} was of {name} {fitted!r}, but this one is of {name} "
-                f"{given!r}. Give source and target in the order in which they were mapped."
-            )
-    return find_labels(
+    way_out = "Give source and target as they were mapped, and in that order."
+    if (kind := mapping.attrs.get(f"{side}_dim", dim)) != dim:
+        raise ValueError(f"The mapping's {side} was of kind {kind!r}, not {dim!r}. {way_out}")
+    rows = find_labels(
         labels,
         labels_of(responses, dim, side),
         lambda absent: (
-            f"The {side} lacks {len(absent):,} of the {dim}s of the mapping "
-            f"({examples(absent)}). Give source and target as they were mapped."
+            f"The {side} lacks {len(absent):,} of the {dim}s of the mapping ({examples(absent)}). "
+            f"{way_out}"
         ),
     )
+    own = pd.Index(mapping[side].values).get_indexer(labels)
+    moved = mapping.attrs.get("shuffled_places", ())
+    for name in _IDENTITY + (() if side in moved else PLACE):
+        if name in responses.coords and f"{side}_{name}" in mapping.coords:
+            fitted = np.broadcast_to(mapping[f"{side}_{name}"].values, mapping.sizes[side])[own]
+            given = np.broadcast_to(responses[name].values, len(responses))[rows]
+            if len(odd := np.flatnonzero(~_are_same(fitted, given))):
+                raise ValueError(
+                    f"The mapping's {side} was of {name} {examples(fitted[odd[:1]])}, but this one "
+                    f"is of {name} {examples(given[odd[:1]])}: {len(odd):,} {dim}s differ, such as "
+                    f"{examples(np.asarray(labels)[odd[:1]])}. {way_out}"
+                    + " A volume must also have the same grid and orientation."
+                    * (name in "xyz")
+                )
+    return rows
+
+
+def _are_same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    if first.dtype.kind in "iuf" and second.dtype.kind in "iuf":
+        return np.isclose(first, second, rtol=0, atol=0.01, equal_nan=True)  # mm
+    return region_names(first) == region_names(second)

@@ -137,7 +137,7 @@ def mark_simulated(result: Labelled, *inputs: xr.DataArray | xr.Dataset) -> Labe
     return result.assign_coords(simulated=True) if is_simulated(*inputs) else result
 
 
-def image_order(responses: xr.DataArray, images: pd.Index) -> np.ndarray:
+def image_order(responses: xr.DataArray | xr.Dataset, images: pd.Index) -> np.ndarray:
     """Summing in the order of the labels makes even the rounding independent of the input's."""
     return pd.Index(responses["image"].values).get_indexer(images)
 

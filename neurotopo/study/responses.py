@@ -1,4 +1,4 @@
-"""The tasks that make a study's responses, and split their images.
+"""The tasks that make a study's responses.
 
 Planning opens whatever the workers will, and so checks and fetches it beforehand.
 """
@@ -17,17 +17,19 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 import neurotopo as nt
+from neurotopo.analysis.group.jackknife import SEED
 from neurotopo.datasets.files.pictures import by_label, find_images
 from neurotopo.datasets.registry import DATASETS
 from neurotopo.datasets.roots import locate
 from neurotopo.fsaverage import template_for
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.resources import n_threads
-from neurotopo.schema.independence import held_out_images
+from neurotopo.schema.independence.dependence import sample_of
 from neurotopo.schema.labels import find_labels, region_names, region_order
 from neurotopo.schema.options import examples, require_choice
-from neurotopo.schema.responses import MIN_IMAGES, is_simulated, points_of, single_subject
+from neurotopo.schema.responses import is_simulated, points_of, single_subject
 from neurotopo.store.digests import digest
+from neurotopo.store.read import load_array
 from neurotopo.study.engine.tasks import BYTES_PER_SECOND, Cost, Plan, Tags, Task
 from neurotopo.study.settings import Settings, blaming
 
@@ -40,7 +42,7 @@ _CHUNKS = {"image": -1, "voxel": 2048, "unit": 2048}
 class Brain:
     task: Task
     images: pd.Index
-    n_shared: int
+    sample: xr.DataArray  # enough to tell which images are independent
     regions: list[str]
     places: xr.Dataset | None  # its points, if they have positions
 
@@ -75,7 +77,7 @@ class Responses:
             self.brains = {subject: self._brain(subject) for subject in study.data.subject_names()}
 
     def _brain(self, subject: Subject) -> Brain:
-        data = {key: value for key, value in self.data.items() if key != "images"}
+        data = {key: value for key, value in self.data.items() if key not in ("images", "serial")}
         if stores := self.study.data.stores:
             data["store"] = stores[str(subject)]
         if data["kind"] == "simulated":
@@ -100,9 +102,12 @@ class Responses:
         shape = responses.shape[0], responses.shape[1]
         cost, outside = _copying(shape, n_bytes), _fingerprint(responses, values)
         task = Task(brain, f"read subject {subject}", parameters, {}, cost, outside, shape)
-        n_shared = int(np.sum(responses.coords.get("shared", 0)))
+        # Published datasets showed their pictures in random order, and are slow to read.
+        serial = self.study.data.serial if "store" in data else False
+        sample = sample_of(responses) if "store" in data else responses[:1]
+        sample = sample if serial is None else sample.assign_coords(serial=serial)
         images = responses.get_index("image")
-        return Brain(self.plan.add(task), images, n_shared, regions, _places(responses))
+        return Brain(self.plan.add(task), images, sample, regions, _places(responses))
 
     def activations(self, name: str, subject: Subject, *, one_layer: bool) -> Activations:
         """A network's `layer`, or else its `layers`, on the images that a subject saw."""
@@ -119,7 +124,7 @@ class Responses:
             make = self._stored if network.model is None else self._extracted
             task, units = make(given, layers, subject, one_layer)
         task = self.plan.add(replace(task, title=f"{task.title} {name} for subject {subject}"))
-        tags = {"network": name, **labels, "subject": subject}
+        tags = {"network": name, **labels, SEED: self.study.training_seed(name), "subject": subject}
         return Activations(task, _layer_names(units) or [name], _places(units), tags)
 
     def _stored(
@@ -163,26 +168,6 @@ class Responses:
     def common_images(self, subjects: Iterable[Subject]) -> pd.Index:
         return reduce(pd.Index.intersection, (self.brains[subject].images for subject in subjects))
 
-    def split(self, subject: Subject | None = None) -> Task:
-        """Of one subject's images, or those that all saw. Its `shape` is (fitted, held out)."""
-        subjects = list(self.brains) if subject is None else [subject]
-        images, first = self.common_images(subjects), self.brains[subjects[0]]
-        if subject is not None and MIN_IMAGES <= first.n_shared <= len(images) - MIN_IMAGES:
-            data, n_test, rule = first.task, first.n_shared, "the shared ones"
-            parameters: Given = {"fraction": None, "seed": None}
-        else:
-            fraction, is_last = self.study.test_fraction, self.study.holds_out_last()
-            parameters = {"fraction": fraction, "seed": None if is_last else self.study.seed}
-            data, n_test = (
-                self.image_list(images),
-                int(split(image_list(images), **parameters).sum()),
-            )
-            rule = "the last by label" if is_last else "at random"
-        shape = len(images) - n_test, n_test
-        tags = {"subjects": ", ".join(map(str, subjects)), "fitted": shape[0], "held_out": n_test}
-        task = Task(split, "hold out images", parameters, {"data": data}, shape=shape)
-        return self.plan.add(task, tags | {"which": rule})
-
 
 def brain(data: Given, subject: Subject, geometry: str | None = None) -> xr.DataArray:
     responses = nt.with_geometry(_open_brain(data, subject), folder=geometry)
@@ -194,27 +179,13 @@ def image_list(images: ArrayLike) -> xr.DataArray:
     return xr.DataArray(np.arange(np.size(images)), {"image": np.array(images)}, "image")
 
 
-def split(data: xr.DataArray, fraction: float | None, seed: int | None) -> xr.DataArray:
-    images = data["image"].values
-    if fraction is None:
-        is_test = data["shared"].values.astype(bool)
-    else:
-        is_test = np.isin(images, held_out_images(data, fraction, seed))
-    return xr.DataArray(is_test, {"image": images}, "image", "is_test")
-
-
-def only_images(responses: xr.DataArray, is_kept: xr.DataArray) -> xr.DataArray:
-    """A mask keeps the stored order, in which dask selects cheaply."""
-    return responses.isel(image=np.isin(responses["image"], is_kept["image"][is_kept]))
-
-
 def activations(images: xr.DataArray, network: Given, layers: list[str], seed: int) -> xr.DataArray:
     """A network's responses, where they need no extracting."""
     if "simulated" in network:
         options = dict(network["simulated"])
         own_seed = seed if options.pop("related") else seed + 1 + network["salt"]
         return nt.simulate("model", n_images=len(images), seed=own_seed, **options)
-    responses = single_subject(nt.load(network["activations"]), network["activations"])
+    responses = single_subject(load_array(network["activations"]), network["activations"])
     if "unit" not in responses.dims:
         raise ValueError(f"activations must be on 'unit', but have {responses.dims}")
     columns = find_labels(
@@ -280,8 +251,8 @@ def _open_brain(data: Given, subject: Subject) -> xr.DataArray:
         return dataset.open_responses(subject, **options)
     if "store" not in data:
         return nt.simulate(n_subjects=int(subject), **options).sel(subject=subject)
-    stored = nt.load(data["store"])
-    if isinstance(stored, xr.DataArray) and stored.sizes.get("subject", 1) > 1:
+    stored = load_array(data["store"])
+    if stored.sizes.get("subject", 1) > 1:
         names = stored["subject"].values.astype(str).tolist()
         require_choice("a subject of this store", subject, names)
         stored = stored.isel(subject=names.index(subject))

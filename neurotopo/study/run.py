@@ -16,6 +16,7 @@ from neurotopo.store.seal import check_complete
 from neurotopo.study.engine.clusters import connected, queue_class
 from neurotopo.study.engine.scheduling import Outcome, execute
 from neurotopo.study.engine.tasks import Plan, Task
+from neurotopo.study.engine.worker import discarding_damage
 from neurotopo.study.file import Study, read_study
 from neurotopo.study.report.page import write_report
 from neurotopo.study.responses import Responses
@@ -65,7 +66,8 @@ def run_study(
         failed = _compute(missing, settings, out, workers, scheduler, progress) if missing else []
         n_skipped = sum(outcome.is_skipped for outcome in failed)
         failures = [(o.task.title, o.error) for o in failed if not o.is_skipped]
-        failures += write_report(settings, plan, out, failures, progress=progress)
+        with discarding_damage(out / "results"):
+            failures += write_report(settings, plan, out, failures, progress=progress)
     n_computed, n_reused = len(missing) - len(failed), len(plan.tasks) - len(missing)
     return StudyRun(out / "index.html", n_computed, n_reused, n_skipped, failures)
 

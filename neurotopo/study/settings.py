@@ -75,7 +75,10 @@ class Keys(BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=
             )
 
 
-_OWN_KINDS = {"stores": {"stores", "images"}, "simulated": {"subjects", "hemi", "n_images"}}
+_OWN_KINDS = {
+    "stores": {"stores", "images", "serial"},
+    "simulated": {"subjects", "hemi", "n_images"},
+}
 
 
 class _CommonData(Keys):
@@ -87,6 +90,7 @@ class _CommonData(Keys):
     atlas: Annotated[str, AfterValidator(_atlas)] | None = None
     stores: dict[str, Place] | None = None
     images: Place | None = None
+    serial: bool | None = None
     n_images: PositiveInt | None = None
 
 
@@ -169,13 +173,25 @@ class Settings(Keys):
     networks: dict[str, Network] = Field(default={})
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     held_out: Literal["random", "last"] | None = None
+    n_splits: PositiveInt = 1
+    paper_tests: bool = False
     prior: Prior = Prior()
     cluster: Cluster | None = None
 
-    def holds_out_last(self) -> bool:
-        """Stores without pictures may be time series, whose random frames are not independent."""
-        may_be_series = self.data.kind == "stores" and self.data.images is None
-        return self.held_out == "last" if self.held_out else may_be_series
+    def hold_out_rule(self) -> str | None:
+        """Stores without pictures may be time series too short or noisy to be measured as such."""
+        may_be_series = (
+            self.data.kind == "stores" and not self.data.images and self.data.serial is None
+        )
+        return self.held_out or ("last" if may_be_series else None)
+
+    def training_seed(self, name: str) -> int | None:
+        """Networks with one objective and α are replicates. This one's number among them."""
+        labels = {key: (own.objective, own.alpha) for key, own in self.networks.items()}
+        alike = [
+            key for key in labels if labels[key] == labels[name] and labels[key][1] is not None
+        ]
+        return alike.index(name) if len(alike) > 1 else None
 
     def chosen_networks(self, names: Sequence[str] | None, key: str) -> list[str]:
         """Those that an analysis names, or else all."""

@@ -27,7 +27,7 @@ def test_chance_is_the_mean_over_every_pairing():
 def test_scores_are_averaged_by_the_brains_regions():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(5, 60))
-    brain = brain_of(values, roi="aabcd", ncsnr=[1, 0.5, 0, 1, 1])
+    brain = brain_of(values, roi="aabcd", ncsnr=[1, 0.5, 0, 1, 1]).assign_coords(n_repeats=1)
     noisy = values[:4] + 0.3 * rng.normal(size=(4, 60))
     noisy[3, 40:] = 0
     model = brain_of(noisy, roi="zzzz").rename(voxel="unit")

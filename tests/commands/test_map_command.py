@@ -1,5 +1,7 @@
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -7,10 +9,13 @@ import pytest
 import xarray as xr
 from nilearn.datasets import fetch_surf_fsaverage
 from PIL import Image
+from typer.testing import CliRunner
 
 import neurotopo as nt
+from neurotopo.cli import app
 from neurotopo.runtime.extras import require_extra
-from neurotopo.schema.independence import held_out_images
+from neurotopo.schema.independence.dependence import Dependence
+from neurotopo.schema.independence.splits import hold_out
 
 
 def median_distance_from_mirror(mapping):
@@ -27,6 +32,15 @@ def test_algorithm_1_on_the_resting_run(resting_run):
     assert (1 - mapping.r.astype(float)).sum() == pytest.approx(3564.819, abs=1e-3)
     assert mapping.r.mean() == pytest.approx(0.6126, abs=5e-5)
     assert median_distance_from_mirror(mapping) == pytest.approx(22.6, abs=0.05)
+
+
+def test_the_resting_example_finds_mirror_symmetry_only_at_the_same_time(resting_run):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/resting_mirror.py")
+    right, left = (nt.open_responses(resting_run[hemi])[:642] for hemi in ("rh", "lh"))
+    test = example["mirror_symmetry"](right, left, smooth=False, n_replicates=19)
+    assert (test.p.item(), "time series" in test.assumed) == (0.05, True)
+    later = right[:, 326:].assign_coords(image=range(326))
+    assert example["mirror_symmetry"](later, left[:, :326], smooth=False, n_replicates=19).p > 0.05
 
 
 def test_algorithm_2_on_the_resting_run_by_the_command(resting_run, command, tmp_path):
@@ -60,11 +74,47 @@ def test_stores_are_mapped_scored_and_not_overwritten(command, tmp_path):
     assert not (out / "scores.zarr").exists()
 
 
+def test_frames_are_labelled_and_the_summary_says_what_was_assumed(tmp_path):
+    rng, shown = np.random.default_rng(0), np.tile(np.arange(24), 5)
+    for name in "ab":
+        values = rng.normal(size=(24, 60))[shown] + rng.normal(size=(120, 60))
+        np.save(tmp_path / f"{name}.npy", values + rng.normal(size=(5, 60)).repeat(24, axis=0))
+    (tmp_path / "frames.csv").write_text(
+        "Run;Stimulus\n" + "".join(f"{k // 24};pic{shown[k]}\n" for k in range(120))
+    )
+
+    def summary(*options):
+        files = [tmp_path / "a.npy", tmp_path / "b.npy", "--dims", "image,voxel"]
+        arguments = ["map", *files, "--out", tmp_path / "out", "--overwrite", *options]
+        result = CliRunner().invoke(app, list(map(str, arguments)))
+        return result.output if result.exit_code == 0 else str(result.exception)
+
+    assert "if stimuli repeat, give --labels" in summary()
+    frames = tmp_path / "frames.csv"
+    printed = summary("--labels", frames, "--runs", 5)
+    assert "24 stimuli, with repeats; 5 runs, with offsets" in printed
+    assert abs(nt.load(tmp_path / "out/scores.zarr").r.mean()) < 0.1
+    assert summary("--labels", frames, "--runs", frames) == printed
+    assert "not 7 equal runs" in summary("--runs", 7)
+    assert "time series" in summary("--serial", "--shuffle-seed", 0)
+
+
+def test_masks_and_regions_select_voxels(real_data, tmp_path):
+    run, mask = real_data / "haxby2001/run1.nii.gz", real_data / "haxby2001/vt.nii.gz"
+    options = ["--source-mask", mask, "--target-atlas", mask, "--roi", "1", "--out", tmp_path]
+    assert CliRunner().invoke(app, list(map(str, ["map", run, run, *options]))).exit_code == 0
+    n_voxels = np.count_nonzero(nib.load(mask).get_fdata())
+    assert dict(nt.load(tmp_path / "mapping.zarr").sizes)["source"] == n_voxels
+    assert "a time series (measured)" in (tmp_path / "summary.txt").read_text()
+
+
 def test_repeats_of_a_stimulus_are_held_out_together():
     trials = xr.DataArray(np.zeros(30), {"stimulus": ("image", np.arange(30) % 15)}, "image")
-    assert held_out_images(trials, 0.2, None).tolist() == [12, 13, 14, 27, 28, 29]
+    dependence = Dependence.from_coordinates(trials)
+    _, is_test = hold_out(dependence, 0.2, 0, rule="last")
+    assert np.flatnonzero(is_test).tolist() == [12, 13, 14, 27, 28, 29]
     with pytest.raises(ValueError, match="Too few images"):
-        held_out_images(trials, 0.1, None)
+        hold_out(dependence, 0.1, 0, rule="last")
 
 
 def test_importing_and_the_core_calls_load_nothing_heavy():
@@ -81,6 +131,7 @@ def test_without_torch_help_works_and_extract_names_its_extra():
 import pydoc, sys
 sys.modules["torch"] = None
 import neurotopo as nt
+from neurotopo.cli import app
 print("assign_smooth" in pydoc.render_doc(nt))
 nt.extract
 """

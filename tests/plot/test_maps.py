@@ -104,3 +104,16 @@ def test_what_cannot_be_drawn(brain):
         nt.plot_sheet(model.drop_vars(["x", "y"]))
     with pytest.raises(ValueError, match="color must be one of"):
         nt.plot_sheet(nt.assign(model, brain), "depth")
+
+
+def test_sheets_side_by_side_share_their_regions_colours():
+    brain, model = nt.simulate(n_subjects=1, n_images=9)[::9], nt.simulate("model", n_images=9)[:99]
+    names = {"early": ["V1", "V2"], "late": ["V2", "V4"]}
+    mappings = {
+        title: nt.assign(brain.assign_coords(roi=("voxel", np.resize(own, len(brain)))), model)
+        for title, own in names.items()
+    }
+    early, late = nt.plot_sheets(mappings)[0]
+    assert [text.get_text().strip() for text in late.get_legend().texts][:3] == ["V1", "V2", "V4"]
+    used = [set(map(tuple, ax.collections[0].get_facecolors()[:, :3])) for ax in (early, late)]
+    assert len(used[0] | used[1]) == 3

@@ -40,7 +40,7 @@ def test_finzi_in_full_plans_the_papers_tasks(tmp_path, monkeypatch):
     assert list(mappings.values()) == [56, 56, 2 * 7 * 8]
     assert len({(r.tags.get("objective"), r.tags.get("alpha")) for r in plan.of_job(mapping)}) == 15
     counts = Counter(result.task.job.__name__ for result in plan.results)
-    assert (counts["competition"], counts["encoding"], counts["null"]) == (24, 16 * 8, 168 * 38)
+    assert (counts["competition"], counts["encoding"], counts["null"]) == (24, 16 * 8, 224 * 2 * 10)
 
 
 def test_finzi_runs(tmp_path, monkeypatch):
@@ -55,7 +55,7 @@ def test_finzi_runs(tmp_path, monkeypatch):
             # The paper's task networks take seconds a picture; tests/models covers them.
             small = {"model": "timm/test_resnet", "weights": "untrained", "layer": "layer3"}
             study["networks"][name] = small | {"max_units": 300 + name.startswith("objects")}
-    study["data"]["subjects"] = [1, 2]
+    study["data"]["subjects"], study["paper_tests"] = [1, 2], True
     study["prior"] = {"brain_radius": 35, "sheet_radius": 1, "max_iter": 2}
     analyses = study["analyses"]
     analyses["brain_to_brain"]["null_replicates"] = 0
@@ -69,21 +69,19 @@ def test_finzi_runs(tmp_path, monkeypatch):
 
     tables = {path.stem: pd.read_csv(path) for path in (tmp_path / "out/tables").iterdir()}
     between = tables["mappings"].query("analysis == 'brain_to_brain'")
-    assert set(between.query("metric == 'entropy'").algorithm) == {"assign"}, "no null, no claim"
+    assert between.query("metric == 'entropy'").empty, "no null, no claim"
     assert set(tables["topography"].network) == set(kept)
     ventral = between.query("algorithm == 'assign' and roi == 'ventral'").set_index("metric").value
     smooth = between.query("algorithm == 'assign_smooth' and roi == 'lateral'").set_index("metric")
     t = scipy.stats.ttest_rel(smooth.value["correspondence"], smooth.value["chance"]).statistic
     row = tables["statistics"].query("condition == 'assign_smooth' and roi == 'lateral'")
-    assert row.value.item() == pytest.approx(t)
+    assert row.value.item() == pytest.approx(t) and row.p.isna().all() and row.paper_p.notna().all()
     assert ventral["r"].min() > 0.4, "the made-up subjects share their signal"
     np.testing.assert_allclose(
         tables["competition"].groupby(["pool", "subject", "roi"]).share.sum(), 1
     )
     assert (
-        tables["published"]
-        .measured[0]
-        .startswith(f"{100 * ventral['correspondence'].mean():.1f} ±")
+        tables["published"].measured[0].startswith(f"{100 * ventral['correspondence'].mean():.1f}")
     )
     assert {"objective:alpha", "roi:role", "trained − untrained"} <= set(
         tables["statistics"].effect

@@ -1,11 +1,14 @@
+import numpy as np
 import pytest
+import xarray as xr
 import yaml
+from unrelated import subjects
 
 import neurotopo as nt
 from neurotopo.commands.demo import STUDY_FILE
 from neurotopo.study.file import read_study
-from neurotopo.study.responses import image_list, split
 from neurotopo.study.run import dry_run, plan_study
+from neurotopo.study.splits import split
 
 DATA = "data: {kind: simulated, subjects: [1, 2], n_images: 30}\n"
 BRAINS = "analyses: {brain_to_brain: }\n"
@@ -116,7 +119,7 @@ def test_keys_follow_inputs_and_parameters_but_not_names(tmp_path):
 def test_a_dry_run_lists_tasks_and_writes_nothing(tmp_path):
     listing = dry_run(write(tmp_path, DATA + BRAINS), tmp_path / "out")
     assert listing.count(" s  map subject") == 4
-    assert listing.count("images null") == 2 * 19
+    assert listing.count("images nulls 90 to 98") == 4
     assert not (tmp_path / "out").exists()
 
 
@@ -138,18 +141,18 @@ def test_only_what_may_be_a_time_series_holds_out_its_end(tmp_path, pictures, op
     nt.save(nt.simulate(n_subjects=2, n_images=30), tmp_path / "s.zarr")
     data = f"data: {{kind: stores, stores: {{1: s.zarr, 2: s.zarr}}{pictures}}}\n"
     (found,) = plan_study(read_study(write(tmp_path, data + BRAINS + option))).of_job(split)
-    assert (found.tags["which"], found.task.parameters["seed"] is None) == (rule, "last" in rule)
+    assert (found.tags["which"], found.task.parameters["test"][0] == 24) == (rule, "last" in rule)
 
 
 def test_the_demo_has_both_kinds_of_mapping_and_their_nulls():
     listing = dry_run(STUDY_FILE, None)
     assert "map subject 2 to subject 1" in listing
-    assert "positions null 18 of subject 3 to topographic" in listing
+    assert "positions nulls 10 to 18 of subject 3 to topographic" in listing
 
 
 def test_a_seed_holds_out_the_images_that_encode_does(tmp_path):
     plan = plan_study(read_study(write(tmp_path, DATA + BRAINS + "seed: 5")))
-    held_out = split(image_list(range(30)), **plan.of_job(split)[0].task.parameters)
+    held_out = split(**plan.of_job(split)[0].task.parameters)
     brain, model = nt.simulate(n_subjects=1, n_images=30), nt.simulate("model", n_images=30)
     scores = nt.encode(model[:5], brain[:5], test=0.2, seed=5, alphas=1)
     assert held_out.image[held_out].values.tolist() == scores.attrs["test_images"]
@@ -162,3 +165,15 @@ def test_labels_that_count_from_one_are_refused_as_by_category_contrast(tmp_path
     with pytest.raises(ValueError, match=r"1 of the 30 labels match no image.*drop_unseen"):
         dry_run(write(tmp_path, text), None)
     assert "category contrast" in dry_run(write(tmp_path, text + "    drop_unseen: true"), None)
+
+
+def test_a_time_series_is_never_split_at_random(tmp_path):
+    nt.save(xr.concat(subjects("smoothed", np.random.default_rng(0), 2), "subject"), tmp_path / "s")
+    text = "data: {kind: stores, stores: {1: s, 2: s}, images: .}\n" + BRAINS + "n_splits: 2\n"
+    first, second = plan_study(read_study(write(tmp_path, text))).of_job(split)
+    assert [each.task.parameters["test"][0] for each in (first, second)] == [96, 72]
+    assert "time series" in first.tags["assumed"] and first.tags["fitted"] < 96
+    with pytest.raises(ValueError, match="serial: false"):
+        dry_run(write(tmp_path, text + "held_out: random"), None)
+    text = text.replace("images: .", "serial: false")
+    assert plan_study(read_study(write(tmp_path, text))).of_job(split)[0].tags["fitted"] == 96

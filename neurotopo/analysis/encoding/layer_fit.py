@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from neurotopo.analysis.encoding.components import Components
+from neurotopo.analysis.encoding.folds import Split
 from neurotopo.analysis.encoding.ridge import Ridge, held_out_scores
-from neurotopo.schema.independence import Split
 from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 # The best penalty is near the features' total variance over a voxel's signal-to-noise ratio.
@@ -45,11 +45,10 @@ def fit_layer(
 
     Every result has the voxels on its last axis, with NaN for those not fitted.
     """
-    design = components.scores[split.train]
+    design, test_design = split.parts(components.scores.T)
     if alphas is None:
         alphas = RELATIVE_ALPHAS * design.var(axis=0).sum()
     ridge = Ridge(design, split.fold_sizes, alphas, np.result_type(brain.dtype, np.float32))
-    test_design = components.scores[split.test]
 
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_SCORES, ())
     if keep_model:
@@ -57,9 +56,13 @@ def fit_layer(
     results = {name: np.full((*shape, len(brain)), np.nan) for name, shape in shapes.items()}
     for start in range(0, len(voxels), _VOXELS_PER_BLOCK):
         block = voxels[start : start + _VOXELS_PER_BLOCK]
-        fit = ridge.fit(_gathered(brain, block, columns[split.train]))
+        is_run = block[-1] - block[0] == len(block) - 1
+        train, test = split.parts(
+            brain[block[0] : block[-1] + 1] if is_run else brain[block], columns
+        )
+        fit = ridge.fit(train)
         predictions = ridge.predict(test_design, fit)
-        r2, r = held_out_scores(predictions.T, _gathered(brain, block, columns[split.test]).T)
+        r2, r = held_out_scores(predictions.T, test.T)
         found = {"r2": r2, "r": r, "cv_r2": fit.cv_r2, "alpha": alphas[fit.alpha_index]}
         found |= {"weights": fit.weights, "intercept": fit.intercept, "predictions": predictions}
         for name, result in results.items():
@@ -71,12 +74,3 @@ def fit_layer(
         results["weights"] = components.to_units(results["weights"])
         results["intercept"] -= components.mean @ results["weights"]
     return results
-
-
-def _gathered(brain: np.ndarray, voxels: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """(image, voxel) values of sorted voxels, read along whichever axis is contiguous."""
-    if voxels[-1] - voxels[0] == len(voxels) - 1:
-        rows = brain[voxels[0] : voxels[-1] + 1]
-    else:
-        rows = brain[voxels]
-    return rows.T[columns] if rows.strides[0] < rows.strides[1] else rows.take(columns, axis=1).T

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from neurotopo.analysis.encoding.voxelwise import encode, warn_if_mostly_at_edge
 from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.schema.responses import mark_simulated, point_dim
 from neurotopo.schema.standardize import USABLE, reasons_unusable
@@ -60,6 +61,8 @@ def subject_ceiling(
     )
     brains = in_memory(brains.transpose("subject", dim, "image"), "the brains", progress)
     brains = brains.assign_coords({name: brains[name].values for name in ("subject", dim)})
+    dependence = Dependence.of(brains)  # decided once, so that every subject has the same split
+    declared = brains.assign_coords(serial=dependence.is_serial)
     template = brains.isel(image=0, drop=True)
     names = xr.DataArray("all") if by is None else brains[by]
     regions = region_names(names.broadcast_like(template).transpose(*template.dims).values.ravel())
@@ -80,7 +83,7 @@ def subject_ceiling(
             if others.any():
                 scores = encode(
                     _as_features(brains, others),
-                    brains[subject, own],
+                    declared[subject, own],
                     test=test,
                     alphas=alphas,
                     n_components=n_components,
@@ -103,7 +106,11 @@ def subject_ceiling(
         )
     found["reason"] = reason.astype(str)
     result = xr.Dataset({key: (template.dims, v) for key, v in found.items()}, template.coords)
-    result.attrs = attrs | {"by": by, "n_components": n_components}
+    result.attrs = attrs | {
+        "by": by,
+        "n_components": n_components,
+        "assumed": dependence.describe(),
+    }
     warn_if_mostly_at_edge(result)
     return mark_simulated(result, brains)
 

@@ -14,6 +14,7 @@ from neurotopo.analysis.encoding.components import (
     memory_for_components,
     principal_components,
 )
+from neurotopo.analysis.encoding.folds import Split, plan_split
 from neurotopo.analysis.encoding.layer_fit import (
     RELATIVE_ALPHAS,
     fit_layer,
@@ -24,7 +25,7 @@ from neurotopo.analysis.encoding.ridge import memory_for_ridge
 from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
-from neurotopo.schema.independence import Split, split_images
+from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.labels import find_labels, labels_of, region_names
 from neurotopo.schema.options import examples, require_choice, require_count
 from neurotopo.schema.responses import (
@@ -37,6 +38,7 @@ from neurotopo.schema.responses import (
 from neurotopo.schema.standardize import USABLE
 from neurotopo.store.digests import digest
 
+_SMALLER = "Use fewer components, folds, units or voxels, or a larger machine."
 _PER_VOXEL = ("r2", "r", "alpha", "alpha_at_edge", "cv_r2")
 
 
@@ -58,8 +60,9 @@ def encode(
     """Predict each voxel by ridge regression on principal components, and score held-out images.
 
     Minimises ‖y − Xw − b‖² + α‖w‖² over the training images, with α cross-validated among them for
-    each voxel. Nothing is fitted or chosen on the test images. Trials with one `stimulus` (or,
-    without that coordinate, with identical features) never lie on both sides of a split.
+    each voxel. Nothing is fitted or chosen on the test images. Splits and folds are drawn as by
+    `split_images`, and a `test` that plainly leaks is refused. Where both sides have offsets
+    between runs, or drifts, these are removed from the training and the test images apart.
 
     Parameters
     ----------
@@ -74,7 +77,7 @@ def encode(
     pca_features
         The same units' responses to other images, to fit the PCA on instead of the training images.
     folds
-        The number of random folds, or a coordinate on `image` that names them.
+        The number of folds, or a coordinate on `image` that names them.
     best_layer
         The layer with the best cross-validated R² is chosen for each "voxel", each "roi", or for
         "all" voxels together. None fits one model to all the units instead.
@@ -109,14 +112,16 @@ def encode(
     if best_layer == "roi" and "roi" not in brain.coords:
         raise ValueError("best_layer='roi' needs the coordinate 'roi', which the brain lacks.")
     layers = _layers(features, pooled=best_layer is None)
-    split = split_images(features, brain, images, test=test, folds=folds, seed=seed)
+    require_memory(brain.nbytes * bool(brain.chunks), task="Reading the brain", way_out=_SMALLER)
+    brain = in_memory(brain, "the brain", progress)
+    dependence = Dependence.of(features, brain, same_pictures=features)
+    split = plan_split(dependence, features, brain, test=test, folds=folds, seed=seed)
     inputs = _Features(
         features, _matched(pca_features, features, n_components), split, n_components
     )
     inputs.require_memory(layers, brain, len(RELATIVE_ALPHAS if grid is None else grid), keep_model)
 
-    values = in_memory(brain, "the brain", progress).values
-    columns = image_order(brain, images)
+    values, columns = brain.values, image_order(brain, images)
     reason = reasons_not_to_fit(values, columns[split.train])
     voxels = _voxels_to_fit(reason)
     fits, n_kept = [], []
@@ -141,6 +146,7 @@ def encode(
         "folds": folds,
         "layer_chosen_by": best_layer,
         "seed": seed,
+        "assumed": dependence.describe(),
     }
     if warn:
         warn_if_mostly_at_edge(scores)
@@ -196,7 +202,7 @@ class _Features:
             n_basis = self.pca_responses.shape[1]
             n_bytes += n_units * n_basis * self.pca_responses.dtype.itemsize
         n_kept = min(n_units, n_basis, self.n_components or n_units)
-        n_bytes += brain.nbytes * bool(brain.chunks) + max(
+        n_bytes += max(
             memory_for_components(n_units, n_basis, n_images),
             memory_for_ridge(n_images, n_kept, n_folds, max(4, brain.dtype.itemsize))
             + memory_for_blocks(n_images, n_kept, n_folds, n_alphas),
@@ -206,7 +212,7 @@ class _Features:
         require_memory(
             n_bytes,
             task=f"Encoding {n_voxels:,} voxels from {n_units:,} units over {n_images:,} images",
-            way_out="Use fewer components, folds, units or voxels, or a larger machine.",
+            way_out=_SMALLER,
         )
 
 

@@ -1,22 +1,26 @@
-"""Group statistics on tidy tables, with subjects as the replicates."""
+"""Tests of one difference over subjects: Student's and Wilcoxon's."""
 
 import itertools
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy import stats
-from scipy.linalg import helmert
 
-from neurotopo.analysis.group.tables import Columns, SubjectTable, Table, as_dataset, as_list
-from neurotopo.schema.options import ALTERNATIVES, examples, require_choice, require_count
+from neurotopo.analysis.group.jackknife import SEED, combined_error
+from neurotopo.analysis.group.tables import (
+    NO_SPREAD,
+    Columns,
+    SubjectTable,
+    Table,
+    as_dataset,
+    as_list,
+)
+from neurotopo.schema.options import ALTERNATIVES, require_choice, require_count
 
-_ROUNDING = 1e-12  # of the values: smaller differences are no differences
 _TOO_FEW = "fewer than two subjects"
-_NO_SPREAD = "no variation between subjects"
 
 
 def t_test(
@@ -29,14 +33,17 @@ def t_test(
     subject: str = "subject",
     alternative: str = "two-sided",
     n_comparisons: int | None = None,
+    paper_tests: bool = False,
 ) -> xr.Dataset:
     """One-sample or paired t tests, with Bonferroni's correction.
 
     Parameters
     ----------
     table, value
-        A DataFrame or Dataset with the name of its values, or a DataArray. Several rows for one
-        subject in one cell are refused: they are not independent.
+        A DataFrame or Dataset with the name of its values, or a DataArray. With `source_subject`
+        the rows are pairs of subjects, and get the jackknife. Give each pair its row: means over
+        sources are not independent, and no test can repair them. `training_seed` is a second
+        random factor. Any other repeated row for a subject is refused.
     against
         A number, a column or a DataArray, such as chance, to compare the values with.
     between
@@ -46,6 +53,8 @@ def t_test(
         Columns, such as "roi", for each value of which there is a separate test.
     n_comparisons
         The size of the family to correct for, if larger than the tests made here.
+    paper_tests
+        Add `paper_p`: Finzi et al.'s test of each subject's mean, which is not valid for pairs.
 
     Returns
     -------
@@ -58,7 +67,8 @@ def t_test(
     >>> nt.t_test(values, against=1 / 3).t.values.round(2)
     array([11.96])
     """
-    return _compare(_t, table, value, against, between, by, subject, alternative, n_comparisons)
+    options = against, between, by, subject, alternative, n_comparisons, paper_tests
+    return _compare(_t, table, value, *options).assign_attrs(test="t")
 
 
 def wilcoxon_test(
@@ -71,6 +81,7 @@ def wilcoxon_test(
     subject: str = "subject",
     alternative: str = "two-sided",
     n_comparisons: int | None = None,
+    paper_tests: bool = False,
 ) -> xr.Dataset:
     """Wilcoxon's signed-rank tests. As `t_test`, with `w` and `n_nonzero` for `t` and `df`.
 
@@ -82,123 +93,12 @@ def wilcoxon_test(
     >>> nt.wilcoxon_test(clusters, against=1).p.values
     array([0.25])
     """
-    return _compare(
-        _wilcoxon, table, value, against, between, by, subject, alternative, n_comparisons
-    )
-
-
-def repeated_anova(
-    table: Table,
-    value: str | None = None,
-    *,
-    within: Columns,
-    by: Columns = None,
-    subject: str = "subject",
-) -> xr.Dataset:
-    """A repeated-measures ANOVA of the factors `within`. Every subject needs every cell.
-
-    Returns
-    -------
-    A Dataset on `comparison`, for each `effect` ("a", "a:b"): `F`, `df_effect`, `df_error`, `p` and
-    `reason`. That p assumes sphericity, as the paper's does; `p_gg` does not, and has the degrees
-    of freedom multiplied by Greenhouse and Geisser's `epsilon`.
-
-    Examples
-    --------
-    >>> values = xr.DataArray([[0.5, 0.7], [0.6, 0.9], [0.4, 0.8]], dims=("subject", "algorithm"))
-    >>> nt.repeated_anova(values, within="algorithm").F.values.round(1)
-    array([27.])
-    """
-    from statsmodels.stats.anova import AnovaRM
-
-    if not (factors := as_list(within)):
-        raise ValueError("within must name at least one column, but is empty.")
-    design = SubjectTable.of(table, value, subject, by, factors)
-    shape = [len(design.levels(factor)) for factor in factors]
-    # statsmodels reads column names as formulas, so it never sees the user's.
-    aliases = [f"factor{number}x" for number in range(len(factors))]
-    found = []
-    for labels, rows in design.groups():
-        values = _complete(design.wide(rows, factors), labels)
-        cells = np.indices((len(values), *shape)).reshape(1 + len(shape), -1)
-        coded = pd.DataFrame(dict(zip(["subject", *aliases], cells, strict=True)))
-        coded["value"] = (values - values.mean()).ravel() / (values.std() or 1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            anova = AnovaRM(coded, "value", "subject", aliases).fit().anova_table
-        for term, (f, df_effect, df_error, p) in anova.iterrows():
-            is_in = [alias in str(term).split(":") for alias in aliases]
-            epsilon = _sphericity(values, shape, is_in)
-            if np.isnan(epsilon):
-                f = p = np.nan
-            figures = {
-                "F": f,
-                "df_effect": round(df_effect),
-                "df_error": round(df_error),
-                "p": p,
-                "epsilon": epsilon,
-                "p_gg": stats.f.sf(f, epsilon * df_effect, epsilon * df_error),
-                "reason": _NO_SPREAD if np.isnan(epsilon) else "",
-            }
-            found.append(
-                (labels | {"effect": ":".join(itertools.compress(factors, is_in))}, figures)
-            )
-    return design.result(found, {"test": "repeated_anova"})
-
-
-def tukey_test(
-    table: Table,
-    value: str | None = None,
-    *,
-    between: str,
-    by: Columns = None,
-    subject: str = "subject",
-    paired: bool = True,
-) -> xr.Dataset:
-    """Tukey's honestly significant difference among the levels of `between`.
-
-    The error term is that of the repeated-measures ANOVA. `paired=False` treats the levels as
-    independent groups instead, as most packages do. Each value of `by` is a family of its own.
-
-    Returns
-    -------
-    A Dataset on `comparison`: the `difference` of `first` minus `second`, its simultaneous 95%
-    interval from `low` to `high`, `q`, `df`, the adjusted `p`, and `reason`.
-
-    Examples
-    --------
-    >>> values = xr.DataArray([[1, 2, 6], [2, 2, 8], [3, 5, 7]], dims=("subject", "analysis"))
-    >>> nt.tukey_test(values, between="analysis").difference.values
-    array([-1., -5., -4.])
-    """
-    design = SubjectTable.of(table, value, subject, by, [between])
-    levels, found = design.levels(between), []
-    for labels, rows in design.groups():
-        values = _complete(design.wide(rows, [between]), labels)
-        (n, k), means = values.shape, values.mean(axis=0)
-        residuals, df = values - means, k * (n - 1)
-        if paired:
-            residuals, df = residuals - residuals.mean(axis=1, keepdims=True), (k - 1) * (n - 1)
-        se = np.sqrt(np.sum(residuals**2) / df / n)
-        if se <= _ROUNDING * np.abs(values).max():
-            se = np.nan
-        margin = se * stats.studentized_range.ppf(0.95, k, df)
-        for first, second in itertools.combinations(range(k), 2):
-            difference = means[first] - means[second]
-            figures = {
-                "difference": difference,
-                "low": difference - margin,
-                "high": difference + margin,
-                "q": abs(difference) / se,
-                "df": df,
-                "p": stats.studentized_range.sf(abs(difference) / se, k, df),
-                "reason": _NO_SPREAD if np.isnan(se) else "",
-            }
-            found.append((labels | {"first": levels[first], "second": levels[second]}, figures))
-    return design.result(found, {"test": "tukey", "paired": paired})
+    options = against, between, by, subject, alternative, n_comparisons, paper_tests
+    return _compare(_wilcoxon, table, value, *options).assign_attrs(test="wilcoxon")
 
 
 def _compare(
-    test: Callable[[np.ndarray, str], dict[str, Any]],
+    test: Callable[[list[np.ndarray], str], dict[str, Any]],
     table: Table,
     value: str | None,
     against: float | str | xr.DataArray | None,
@@ -207,6 +107,7 @@ def _compare(
     subject: str,
     alternative: str,
     n_comparisons: int | None,
+    paper_tests: bool,
 ) -> xr.Dataset:
     if isinstance(against, xr.DataArray):  # it becomes a column, matched by label
         table, value = as_dataset(table, value)
@@ -222,95 +123,73 @@ def _compare(
             "Give either `against`, a number or column to compare with, or `between`, a column "
             f"of conditions, but got against={against!r} and between={between!r}."
         )
-    samples = _against(design, against) if between is None else _between(design, between)
-    n_comparisons = len(samples) if n_comparisons is None else n_comparisons
-    require_count("n_comparisons", n_comparisons, minimum=len(samples))
+    comparisons = list(_differences(design, against, between))
+    n_comparisons = len(comparisons) if n_comparisons is None else n_comparisons
+    require_count("n_comparisons", n_comparisons, minimum=len(comparisons))
     found = []
-    for labels, both in samples:
-        complete = both[~np.isnan(both).any(axis=1)]
-        differences, n = complete[:, 0] - complete[:, 1], len(complete)
-        step = _ROUNDING * np.abs(complete).max(initial=0)
-        figures = {
-            "difference": differences.mean() if n else np.nan,
-            "se": stats.sem(differences) if n > 1 else np.nan,
-            **test(_without_rounding(differences, step), alternative),
-        }
+    for labels, samples in comparisons:
+        (mean, se, _), n = combined_error(samples), np.count_nonzero(~np.isnan(samples[0]))
+        figures = {"difference": mean, "se": se, **test(samples, alternative)}
         figures["p_bonferroni"] = np.minimum(figures["p"] * n_comparisons, 1)
-        figures |= {"n": n, "n_missing": len(both) - n, "reason": figures.pop("reason")}
+        figures |= {"n": n, "n_missing": len(samples[0]) - n, "reason": figures.pop("reason")}
         found.append((labels, figures))
+    if paper_tests:
+        papers = _differences(design.as_in_the_paper(), against, between)
+        for (_, figures), (_, samples) in zip(found, papers, strict=True):
+            figures["paper_p"] = test(samples, alternative)["p"]
     attrs = {"against": against, "alternative": alternative, "n_comparisons": n_comparisons}
-    return design.result(found, {"test": test.__name__.strip("_"), **attrs})
+    return design.result(found, attrs)
 
 
-def _against(design: SubjectTable, against: Any) -> list[tuple[dict[str, Any], np.ndarray]]:
+def _differences(
+    design: SubjectTable, against: Any, between: str | None
+) -> Iterator[tuple[dict[str, Any], list[np.ndarray]]]:
+    """Each comparison's labels, and its independent differences as `samples` orders them."""
+    columns = [design.value]
     if isinstance(against, str):
         design.require_numbers(against)
-    elif not isinstance(against, int | float | np.number) or not np.isfinite(against):
+        columns.append(against)
+    elif between is None and not (isinstance(against, Real) and np.isfinite(float(against))):
         raise ValueError(f"against must be a finite number or a column, but got {against!r}.")
-    samples = []
     for labels, rows in design.groups():
-        reference = rows[against] if isinstance(against, str) else against
-        both = pd.DataFrame({"value": rows[design.value], "reference": reference})
-        samples.append((labels, both.to_numpy(float, na_value=np.nan)))
-    return samples
-
-
-def _between(design: SubjectTable, between: str) -> list[tuple[dict[str, Any], np.ndarray]]:
-    levels = design.levels(between)
-    return [
-        (
-            labels | {"first": levels[first], "second": levels[second]},
-            design.wide(rows, [between]).to_numpy()[:, [first, second]],
-        )
-        for labels, rows in design.groups()
-        for first, second in itertools.combinations(range(len(levels)), 2)
-    ]
+        values = rows[columns].to_numpy(float, na_value=np.nan)
+        step = design.rounding(*columns) * np.nanmax(np.abs(values), initial=0)
+        if between is None:
+            reference = values[:, -1] if isinstance(against, str) else against
+            samples = design.samples(rows.assign(**{design.value: values[:, 0] - reference}), [])
+            yield labels, [_without_rounding(each.to_numpy()[:, 0], step) for each in samples]
+            continue
+        levels = design.levels(between)
+        wide = [each.to_numpy() for each in design.samples(rows, [between])]
+        for first, second in itertools.combinations(range(len(levels)), 2):
+            pair = {"first": levels[first], "second": levels[second]}
+            yield labels | pair, [_without_rounding(w[:, first] - w[:, second], step) for w in wide]
 
 
 def _without_rounding(differences: np.ndarray, step: float) -> np.ndarray:
     """Make sizes within `step` of each other or of zero equal, as 0.3 − 0.2 and 0.2 − 0.1 are."""
-    sizes = np.unique(np.append(np.abs(differences), 0))
+    sizes = np.unique(np.append(np.nan_to_num(np.abs(differences)), 0))
     distinct = sizes[np.diff(sizes, prepend=-np.inf) > step]
     nearest = np.searchsorted(distinct, np.abs(differences), side="right") - 1
     return np.sign(differences) * distinct[nearest]
 
 
-def _t(differences: np.ndarray, alternative: str) -> dict[str, Any]:
-    n = len(differences)
-    if n < 2 or not np.ptp(differences):
-        reason = _TOO_FEW if n < 2 else _NO_SPREAD
-        return {"t": np.nan, "df": max(n - 1, 0), "p": np.nan, "reason": reason}
-    result = stats.ttest_1samp(differences, 0, alternative=alternative)
-    return {"t": result.statistic, "df": n - 1, "p": result.pvalue, "reason": ""}
+def _t(samples: list[np.ndarray], alternative: str) -> dict[str, Any]:
+    mean, se, df = combined_error(samples)
+    if not df or not any(np.nanmax(each) > np.nanmin(each) for each in samples):
+        return {"t": np.nan, "df": df, "p": np.nan, "reason": NO_SPREAD if df else _TOO_FEW}
+    t = mean / se
+    tails = {"less": stats.t.cdf(t, df), "greater": stats.t.sf(t, df)}
+    return {"t": t, "df": df, "p": tails.get(alternative, 2 * min(tails.values())), "reason": ""}
 
 
-def _wilcoxon(differences: np.ndarray, alternative: str) -> dict[str, Any]:
+def _wilcoxon(samples: list[np.ndarray], alternative: str) -> dict[str, Any]:
+    if len(samples) > 1:
+        raise ValueError(f"Ranks cannot allow for both subjects and {SEED!r}. Use nt.t_test.")
+    differences = samples[0][~np.isnan(samples[0])]
     nonzero = differences[differences != 0]
     if len(differences) < 2 or not len(nonzero):
         reason = _TOO_FEW if len(differences) < 2 else "every difference is zero"
         return {"w": np.nan, "n_nonzero": len(nonzero), "p": np.nan, "reason": reason}
     result = stats.wilcoxon(nonzero, alternative=alternative)
     return {"w": result.statistic, "n_nonzero": len(nonzero), "p": result.pvalue, "reason": ""}
-
-
-def _complete(wide: pd.DataFrame, labels: dict[str, Any]) -> np.ndarray:
-    where = f" for {labels}" if labels else ""
-    if len(wide) < 2:
-        raise ValueError(f"This test needs two or more subjects, but there is one{where}.")
-    if len(missing := np.argwhere(wide.isna().to_numpy())):
-        cells = [(wide.index.tolist()[row], *wide.columns.tolist()[cell]) for row, cell in missing]
-        raise ValueError(
-            f"Every subject needs a value in every cell, but {len(cells)} are missing{where}: "
-            f"{examples(cells)}. Drop those subjects or levels."
-        )
-    return wide.to_numpy()
-
-
-def _sphericity(values: np.ndarray, shape: list[int], is_in: list[bool]) -> float:
-    """Greenhouse and Geisser's epsilon of one effect; NaN if the effect has no error variance."""
-    parts = [helmert(k) if own else np.ones((1, k)) for k, own in zip(shape, is_in, strict=True)]
-    contrasts = values @ reduce(np.kron, parts).T
-    covariance = np.atleast_2d(np.cov(contrasts, rowvar=False))
-    if np.sqrt(covariance.trace()) <= _ROUNDING * np.abs(values).max():
-        return np.nan
-    return float(covariance.trace() ** 2 / (len(covariance) * np.sum(covariance**2)))

@@ -1,16 +1,18 @@
 """Tidy tables in, labelled results out: what the group statistics share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from neurotopo.analysis.group.jackknife import SEED, SOURCE, member_codes, pseudo_values
 from neurotopo.schema.options import examples
 
 Table: TypeAlias = pd.DataFrame | xr.DataArray | xr.Dataset
+NO_SPREAD = "no variation between subjects"
 Columns = str | Sequence[str] | None
 
 
@@ -26,12 +28,13 @@ def as_dataset(table: Table, value: str | None) -> tuple[pd.DataFrame | xr.Datas
 
 @dataclass(frozen=True)
 class SubjectTable:
-    """A table with at most one value for each subject in each cell of the design."""
+    """At most one value for each subject, source and seed in each cell of the design."""
 
     rows: pd.DataFrame
     value: str
     subject: str
     by: list[str]
+    further: list[str]  # which of SOURCE and SEED vary within a subject
 
     @classmethod
     def of(
@@ -58,13 +61,16 @@ class SubjectTable:
             raise ValueError(f"Each column can play one part, but got {[value, *keys]}.")
         if rows.empty or rows[keys].isna().any(axis=None):
             raise ValueError(f"The table must have rows, and {examples(keys)} given in every one.")
-        if (repeated := rows.duplicated(keys)).any():
+        # A column that the test is about, or is done separately for, is no replicate.
+        further = [name for name in (SOURCE, SEED) if name in rows and name not in (value, *keys)]
+        if (repeated := rows.duplicated([*keys, *further])).any():
             raise ValueError(
                 f"Subjects are the replicates, but there are several rows for "
                 f"{rows.loc[repeated, keys].iloc[0].to_dict()}. Name the column that tells them "
-                f"apart in `by`, or average them: table.groupby({keys})[{value!r}].mean()."
+                f"apart in `by`. If they are this subject's pairs with others, call that column "
+                f"{SOURCE!r}; if they are networks trained with different seeds, {SEED!r}."
             )
-        result = cls(rows, str(value), subject, as_list(by))
+        result = cls(rows, str(value), subject, as_list(by), further)
         result.require_numbers(result.value)
         return result
 
@@ -93,16 +99,43 @@ class SubjectTable:
             )
         return levels
 
-    def wide(self, rows: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
-        """(subject, cell) values, NaN where missing. The last factor changes fastest."""
-        cells = pd.MultiIndex.from_product([self.levels(factor) for factor in factors])
-        subjects = rows[self.subject].drop_duplicates().tolist()
-        values = np.full((len(subjects), len(cells)), np.nan)
-        values[
-            pd.Index(subjects).get_indexer(rows[self.subject]),
-            cells.get_indexer(pd.MultiIndex.from_frame(rows[factors])),
-        ] = rows[self.value].to_numpy(float, na_value=np.nan)
-        return pd.DataFrame(values, subjects, cells)
+    def samples(self, rows: pd.DataFrame, factors: list[str]) -> list[pd.DataFrame]:
+        """(subject, cell) independent values, NaN where missing; then any (seed, cell) ones.
+
+        The last factor changes fastest.
+        """
+        cells, cell_of = pd.Index([()], tupleize_cols=False), np.zeros(len(rows), int)
+        if factors:
+            cells = pd.MultiIndex.from_product([self.levels(factor) for factor in factors])
+            cell_of = cells.get_indexer(pd.MultiIndex.from_frame(rows[factors]))
+        values = rows[self.value].to_numpy(float, na_value=np.nan)
+        roles = [[self.subject, *{SOURCE} & set(self.further)], *[[SEED]] * (SEED in self.further)]
+        found: list[pd.DataFrame] = []
+        for columns in roles:
+            codes, members = member_codes(*(rows[column] for column in columns))
+            wide = np.full((len(members), len(cells)), np.nan)
+            if self.further:
+                for cell in range(len(cells)):
+                    own = cell_of == cell
+                    wide[:, cell] = pseudo_values(
+                        values[own], codes[own], len(members), bool(found)
+                    )
+            else:
+                means = pd.Series(values).groupby([codes[:, 0], cell_of]).mean()
+                wide[tuple(np.transpose(means.index.tolist()))] = means
+            # Someone who is only ever a fixed source is no replicate, and so is not missing.
+            is_kept = ~np.isnan(wide).all(axis=1) | np.isin(np.arange(len(members)), codes[:, 0])
+            found.append(pd.DataFrame(wide, members, cells)[is_kept])
+        return [found[0], *(seeds for seeds in found[1:] if len(seeds) > 1)]
+
+    def as_in_the_paper(self) -> "SubjectTable":
+        """Each subject's mean over its sources and seeds, as if these were independent."""
+        return replace(self, further=[])
+
+    def rounding(self, *columns: str) -> float:
+        """The share of the values below which a difference is none."""
+        is_single = any(str(self.rows[name].dtype).lower() == "float32" for name in columns)
+        return 4e-7 if is_single else 1e-12
 
     def result(
         self, found: list[tuple[dict[str, Any], dict[str, Any]]], attrs: dict[str, Any]
@@ -116,6 +149,8 @@ class SubjectTable:
             {name: (dim, np.array([row[name] for row in rows])) for name in rows[0]}
             for rows in (figures, labels)
         )
-        result = xr.Dataset(variables, coords, {"value": self.value, **attrs})
+        assumed = "pairs of subjects" if SOURCE in self.further else "independent subjects"
+        assumed += ", and training seeds" * (SEED in self.further)
+        result = xr.Dataset(variables, coords, {"value": self.value, "assumed": assumed, **attrs})
         is_simulated = "simulated" in self.rows and self.rows["simulated"].eq(True).any()
         return result.assign_coords(simulated=True) if is_simulated else result

@@ -7,34 +7,39 @@ import dask
 import numpy as np
 import xarray as xr
 
-from neurotopo.analysis.nulls.ranking import as_values, compare_to_null
-from neurotopo.analysis.nulls.replicates import NULLS, NullModel
+from neurotopo.analysis.nulls.groups import Mappings, Sides, as_group
+from neurotopo.analysis.nulls.ranking import (
+    Alternative,
+    alternatives_for,
+    as_values,
+    compare_group_to_null,
+)
+from neurotopo.analysis.nulls.replicates import NULLS, NullModel, null_models
 from neurotopo.analysis.topography.metrics import spatial_entropy
 from neurotopo.mapping.problem import memory_needed
 from neurotopo.runtime.progress import dask_progress, progress_bar
 from neurotopo.runtime.resources import available_memory, n_threads
 from neurotopo.schema.mappings import Side
 from neurotopo.schema.options import (
-    ALTERNATIVES,
     examples,
-    require_choice,
     require_count,
     require_fraction,
 )
 from neurotopo.schema.responses import mark_simulated
 
 Metric = Callable[[xr.Dataset], Any]
+_TASKS_PER_FETCH = 16
 
 
 def null_mappings(
-    mapping: xr.Dataset,
-    source: xr.DataArray,
-    target: xr.DataArray,
+    mapping: Mappings,
+    source: Sides,
+    target: Sides,
     metric: Metric | Mapping[str, Metric] | None = None,
     *,
     null: str | Sequence[str] = NULLS,
     n_replicates: int = 99,
-    alternative: str = "two-sided",
+    alternative: Alternative = "two-sided",
     level: float = 0.95,
     seed: int = 0,
     layout: Side | None = None,
@@ -48,20 +53,28 @@ def null_mappings(
 
     Parameters
     ----------
+    mapping
+        One, or a list of them: a group, whose mean is tested. Each replicate scrambles the whole
+        group in one way; among pairs of subjects, each subject in one way in all its pairs.
     source, target : responses
-        Those that were mapped. Further images are ignored.
+        Those that were mapped; for a group, lists, or one array that all share. Further images are
+        ignored.
     metric
         A function from a mapping to a number or a DataArray; by default `spatial_entropy`. A dict
         of them shares the replicates, and adds the dimension `metric`.
     null
         "images" re-pairs the images: the sides are unrelated, but each keeps its spatial structure.
-        "positions" shuffles the places of the `layout` side: they are related, but it has no map.
+        Repeats move together, and within runs. A time series is instead slid past the other side,
+        so its `observed` value is of the mapping fitted on the middle two thirds, and its length
+        limits the replicates. "positions" shuffles the places within each sheet of the `layout`
+        side: the sides are related, but that one has no map.
     alternative, level
         As for `compare_to_null`.
 
     Returns
     -------
-    What `compare_to_null` does, with the dimension `null`.
+    What `compare_to_null` does, with the dimension `null`. The attribute `assumed` says how the
+    images were taken to depend on each other.
 
     Examples
     --------
@@ -75,33 +88,51 @@ def null_mappings(
     if not nulls:
         raise ValueError(f"null must name at least one of {examples(NULLS)}, but is empty.")
     require_count("n_replicates", n_replicates)
-    require_choice("alternative", alternative, ALTERNATIVES)
     require_fraction("level", level)
-    measure = _Measure(metric, layout)
-    observed = measure(mapping)
-    model = NullModel.of(mapping, source, target, nulls, seed, layout, progress)
+    measure, mappings = _Measure(metric, layout), as_group(mapping)
+    own = [measure(each) for each in mappings]
+    like = own[0] if len(own) == 1 else xr.concat(own, "member", join="outer").isel(member=0)
+    alternatives_for(like, alternative)  # so that a mistake is found before the work
+    models = null_models(mappings, source, target, nulls, seed, layout, progress)
 
-    shared = dask.delayed(model, traverse=False), dask.delayed(measure, traverse=False)
+    counts = {n: int(min(n_replicates, *(model.n_available(n) for model in models))) for n in nulls}
+    is_windowed = any(model.window for model in models)
+    wanted: list = [(name, index) for name in nulls for index in range(counts[name])]
+    wanted += [("images", None)] * is_windowed
+    shared = [dask.delayed(each, traverse=False) for each in (measure, like, *models)]
     tasks = [
-        dask.delayed(_measure_replicate)(*shared, name, index)
-        for name in nulls
-        for index in range(n_replicates)
+        dask.delayed(_measure_replicate)(model, *shared[:2], *which)
+        for which in wanted
+        for model in shared[2:]
     ]
     # A local scheduler does the work in the first step, and a cluster during the second.
     with dask_progress("Null mappings", show=progress):
-        tasks = dask.persist(*tasks, num_workers=_n_at_once(mapping))
-    values = []
+        tasks = dask.persist(*tasks, num_workers=min(map(_n_at_once, mappings)))
+    found = []
     with progress_bar("Null mappings", len(tasks), unit="mapping", show=progress) as bar:
-        for task in tasks:
-            values.append(task.compute().reindex_like(observed).transpose(*observed.dims).values)
-            bar.update()
-    replicates = xr.DataArray(
-        np.reshape(values, (len(nulls), n_replicates, *observed.shape)),
-        {"null": nulls, "replicate": np.arange(n_replicates), **observed.indexes},
-        ("null", "replicate", *observed.dims),
+        for start in range(0, len(tasks), _TASKS_PER_FETCH):
+            found += dask.compute(*tasks[start : start + _TASKS_PER_FETCH])
+            bar.update(len(found) - bar.n)
+    values = dict(
+        zip(wanted, np.reshape(found, (len(wanted), len(models), *like.shape)), strict=True)
     )
-    result = compare_to_null(observed, replicates, alternative=alternative, level=level)
-    return mark_simulated(result.assign_attrs(seed=seed, layout=model.layout), mapping)
+
+    whole, indices = (
+        np.array([_shaped(each, like) for each in own]),
+        np.arange(max(counts.values())),
+    )
+    observed = like.expand_dims(member=len(models)).copy(data=whole)
+    replicates = observed.expand_dims(null=np.array(nulls), replicate=indices).copy(
+        data=[[values.get((name, index), whole * np.nan) for index in indices] for name in nulls]
+    )
+    if is_windowed:
+        observed = observed.expand_dims(null=np.array(nulls))
+        observed = observed.copy(data=[values.get((name, None), whole) for name in nulls])
+    options = {"alternative": alternative, "level": level}
+    result = compare_group_to_null(observed, replicates, over="member", **options)  # type: ignore[arg-type]
+    assumed = " | ".join(dict.fromkeys(model.dependence.describe() for model in models))
+    attrs = {"seed": seed, "layout": models[0].layout, "assumed": assumed}
+    return mark_simulated(result.assign_attrs(attrs, n_mappings=len(models)), *mappings)
 
 
 class _Measure:
@@ -132,8 +163,15 @@ class _Measure:
         return stacked.assign_coords(metric=list(values)).rename("metric value")
 
 
-def _measure_replicate(model: NullModel, measure: _Measure, null: str, index: int) -> xr.DataArray:
-    return measure(model.replicate(null, index))
+def _measure_replicate(
+    model: NullModel, measure: _Measure, like: xr.DataArray, null: str, index: int | None
+) -> np.ndarray:
+    return _shaped(measure(model.replicate(null, index)), like)
+
+
+def _shaped(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:
+    is_alike = all(values.get_index(dim).equals(like.get_index(dim)) for dim in like.dims)
+    return (values if is_alike else values.reindex_like(like)).variable.transpose(*like.dims).values
 
 
 def _n_at_once(mapping: xr.Dataset) -> int:

@@ -24,3 +24,19 @@ def permutation_p(
     n_valid = np.count_nonzero(~np.isnan(replicates), axis=-1)
     p = (1 + is_extreme.sum(axis=-1)) / (1 + n_valid)
     return np.where(np.isnan(observed) | (n_valid == 0), np.nan, p)
+
+
+def largest_statistic_p(
+    observed: np.ndarray, replicates: np.ndarray, family: tuple[int, ...] = (0,)
+) -> np.ndarray:
+    """Westfall and Young's corrected p: against each replicate's largest over the family's axes."""
+    return permutation_p(observed, np.fmax.reduce(replicates, axis=family, keepdims=True))
+
+
+def standardized(values: np.ndarray) -> np.ndarray:
+    """In SDs from the mean along the last axis, leaving out NaN; 0 where nothing varies."""
+    known = np.ma.masked_invalid(values)
+    centred = known - known.mean(axis=-1, keepdims=True)
+    spread = centred.std(axis=-1, keepdims=True)
+    is_constant = spread <= 1e-12 * abs(known).max(axis=-1, keepdims=True)
+    return (centred / np.ma.where(is_constant, np.inf, spread)).filled(np.nan)

@@ -1,50 +1,59 @@
-"""One null replicate: the same mapping, run again on data that a null has scrambled."""
+"""Null replicates: the same mappings, run again on data that a null has scrambled."""
 
-from dataclasses import dataclass
+import itertools
+import zlib
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from neurotopo.fsaverage import POSITION_AXES
-from neurotopo.mapping.assign import assign
-from neurotopo.mapping.smooth import assign_smooth
-from neurotopo.runtime.progress import in_memory
-from neurotopo.schema.labels import find_labels
+from neurotopo.analysis.nulls.groups import Mappings, Role, Sides, read_group, roles_in
+from neurotopo.geometry import sheets_of
+from neurotopo.mapping.problem import Problem, correlations, population_of
+from neurotopo.mapping.smooth import Prior
+from neurotopo.schema.independence.dependence import Dependence
+from neurotopo.schema.independence.scrambles import SlidingWindow, exchangeable_sets, permutation
+from neurotopo.schema.independence.splits import NOT_SERIAL, recorded
 from neurotopo.schema.mappings import (
+    PLACE,
     SIDES,
     Side,
+    dim_of,
     layout_side,
     pair_indices,
-    rows_of,
     side_of,
     took_part,
 )
-from neurotopo.schema.options import examples, require_choice, require_count
-from neurotopo.schema.responses import image_coords, mark_simulated, shown_by, single_subject
+from neurotopo.schema.options import require_choice, require_count
+from neurotopo.schema.responses import image_coords, image_order, mark_simulated
 from neurotopo.schema.standardize import standardize_rows
 
 NULLS = ("images", "positions")
-# A region is a place, so it moves with the position. A noise ceiling stays with the responses.
-_PLACE = (*POSITION_AXES, "z", "hemi", "vertex", "roi")
-_SMOOTH_OPTIONS = ("source_radius", "target_radius", "cutoff", "max_iter", "plateau")
+
 _PAIRS_CHECKED = 100
 
 
 def null_mapping(
-    mapping: xr.Dataset,
-    source: xr.DataArray,
-    target: xr.DataArray,
+    mapping: Mappings,
+    source: Sides,
+    target: Sides,
     *,
     null: str,
-    index: int,
+    index: int | None,
     seed: int = 0,
     layout: Side | None = None,
+    windowed: bool = False,
     progress: bool = True,
-) -> xr.Dataset:
-    """Replicate number `index` of `null_mappings`, on its own, as an ordinary mapping.
+) -> Any:
+    """Replicate number `index` of `null_mappings`, on its own; for a group, a list of them.
 
-    It depends on `null`, `index` and `seed` alone, which it records as attributes. Give a metric's
-    values on many replicates to `compare_to_null`.
+    It is an ordinary mapping that depends on `null`, `index` and `seed` alone, which it records as
+    attributes. Give a metric's values on many replicates to `compare_to_null`.
+
+    The "images" replicates of a time series are fitted on a window of it, so they cannot be
+    compared with the mapping itself. Confirm that with `windowed=True`, and compare them with
+    `index=None`, which gives the mapping of that window without any scramble.
 
     Examples
     --------
@@ -53,154 +62,203 @@ def null_mapping(
     >>> bool(nt.null_mapping(mapping, brain, model, null="images", index=7).r.mean() < 0.2)
     True
     """
-    require_count("index", index, minimum=0)
-    model = NullModel.of(mapping, source, target, [null], seed, layout, progress)
-    return model.replicate(null, index, progress=progress)
+    models = null_models(mapping, source, target, [null], seed, layout, progress)
+    if index is not None:
+        require_count("index", index, minimum=0)
+        if null == "images" and not windowed and any(model.window for model in models):
+            raise ValueError(
+                "These are a time series, so replicates are fitted on a window of it, and cannot "
+                "be compared with the whole mapping. Use nt.null_mappings; or give windowed=True, "
+                f"and compare with index=None. {NOT_SERIAL}"
+            )
+        if index >= (limit := min(model.n_available(null) for model in models)):
+            raise ValueError(f"index must be below {limit}: the window has no more lags.")
+    found = [model.replicate(null, index, progress=progress) for model in models]
+    return found[0] if isinstance(mapping, xr.Dataset) else found
 
 
-@dataclass(frozen=True)
 class NullModel:
     """A mapping, and the responses it came from, in memory and in the mapping's order."""
 
-    mapping: xr.Dataset
-    responses: dict[Side, xr.DataArray]
-    layout: Side
-    seed: int
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         mapping: xr.Dataset,
-        source: xr.DataArray,
-        target: xr.DataArray,
-        nulls: list[str],
+        responses: dict[Side, xr.DataArray],
+        dependence: Dependence,
+        role: Role,
+        nulls: Sequence[str],
         seed: int,
         layout: Side | None,
-        progress: bool,
-    ) -> "NullModel":
-        layout = layout_side(mapping, layout)
-        require_count("seed", seed, minimum=0)
-        for null in nulls:
-            require_choice("null", null, NULLS)
-        _require_whole(mapping)
+    ) -> None:
+        self.mapping, self.dependence, self.role, self.seed = mapping, dependence, role, seed
+        self.layout = layout_side(mapping, layout)
+        self.values = {side: _values_in_order(responses[side], dependence) for side in SIDES}
+        _require_same_correlations(mapping, self.values)
+        self.points = {side: mark_simulated(_points(mapping, side), mapping) for side in SIDES}
+        self.images = _fitted_images(mapping, dependence)
+        self.prior = self._prior(self.points)
+        self.window, self.sets = None, []
+        if "images" in nulls and dependence.is_serial:
+            self.window = SlidingWindow.of(dependence)
+        elif "images" in nulls:
+            self.sets = exchangeable_sets(dependence, role.seen_by)
         if "positions" in nulls and not {"x", "sphere_x", "vertex"} & set(
-            side_of(mapping, layout).coords
+            self.points[self.layout].coords
         ):
             raise ValueError(
-                f"The {layout} has no positions to shuffle. Use null='images', or give it the "
+                f"The {self.layout} has no positions to shuffle. Use null='images', or give it the "
                 "coordinates 'x' and 'y' before mapping."
             )
-        if "images" in nulls and max(len(same) for same in _repeat_blocks(mapping)) < 2:
-            raise ValueError(
-                "Stimuli are re-paired whole, but no two have equally many trials. Average the "
-                "repeats before mapping."
-            )
-        responses = {
-            side: _as_mapped(mapping, given, side, progress)
-            for side, given in zip(SIDES, (source, target), strict=True)
-        }
-        _require_same_correlations(mapping, responses)
-        return cls(mapping, responses, layout, seed)
 
-    def replicate(self, null: str, index: int, *, progress: bool = False) -> xr.Dataset:
-        rng = np.random.default_rng([self.seed, NULLS.index(null), index])
+    def n_available(self, null: str) -> float:
+        return self.window.n_lags if self.window and null == "images" else np.inf
+
+    def replicate(self, null: str, index: int | None, *, progress: bool = False) -> xr.Dataset:
+        """Without an index, the mapping that this null's replicates are to be compared with."""
+        if index is None and not (self.window and null == "images"):
+            return self.mapping
         if null == "images":
-            result = self._map_with("source", self._images_repaired(rng), progress)
-        elif self.mapping.attrs["algorithm"] == "assign":
+            columns = {side: self.columns(side, index) for side in SIDES}
+            result = self._map(self.points, columns, self.prior, progress)
+        else:
+            result = self._with_places_shuffled(int(index or 0), progress)
+        return result.assign_attrs(null=null, null_index=index, null_seed=int(self.seed))
+
+    def columns(self, side: Side, index: int | None) -> np.ndarray:
+        """The images of one side, in the order in which they meet those of the other."""
+        # A sheet keeps its images, whichever side it is on, as it may be shared with other brains.
+        is_moved = index is not None and (self.role.subjects or side == _moved_side(self.mapping))
+        if self.window:
+            lags = self.window.lags(self._rng("images", 0, side))
+            return self.window.at(int(lags[index]) if is_moved else 0)
+        if not is_moved:
+            return np.arange(len(self.dependence.images))
+        if self.role.seen_by is None:
+            return permutation(self.sets, itertools.repeat(self._rng("images", index, side)))
+        # Members that share only some images must still move those alike.
+        firsts = (self.dependence.images[members[0, 0]] for members in self.sets)
+        return permutation(self.sets, (self._rng("images", index, side, first) for first in firsts))
+
+    def _rng(self, null: str, index: int | None, side: Side, *names: object) -> np.random.Generator:
+        names += (self.role.subjects[SIDES.index(side)],) if self.role.subjects else ()
+        salts = [zlib.crc32(str(name).encode()) for name in names]
+        return np.random.default_rng([self.seed, NULLS.index(null), index or 0, *salts])
+
+    def _with_places_shuffled(self, index: int, progress: bool) -> xr.Dataset:
+        moved = list(SIDES) if self.role.subjects else [self.layout]
+        places = {side: self._shuffled_places(side, index) for side in moved}
+        if self.prior is None:
             # This algorithm never looks at positions, so it would find the very same pairs.
-            places = self._places_shuffled(rng).items()
             result = self.mapping.assign_coords(
-                {f"{self.layout}_{name}": (self.layout, values) for name, values in places}
+                {f"{s}_{name}": (s, values) for s in moved for name, values in places[s].items()}
             )
         else:
-            own = self.responses[self.layout]
-            places = self._places_shuffled(rng).items()
-            moved = own.assign_coords({name: (own.dims[0], values) for name, values in places})
-            result = self._map_with(self.layout, moved, progress)
-        return result.assign_attrs(null=null, null_index=int(index), null_seed=int(self.seed))
+            points = dict(self.points)
+            for side in moved:
+                dim = dim_of(self.mapping, side)
+                points[side] = points[side].assign_coords(
+                    {n: (dim, v) for n, v in places[side].items()}
+                )
+            columns = dict.fromkeys(SIDES, np.arange(len(self.dependence.images)))
+            result = self._map(points, columns, self._prior(points), progress)
+        return result.assign_attrs(shuffled_places=moved)
 
-    def _images_repaired(self, rng: np.random.Generator) -> xr.DataArray:
-        order = np.arange(self.mapping.sizes["image"])
-        for blocks in _repeat_blocks(self.mapping):
-            order[blocks] = rng.permutation(blocks)
-        source = self.responses["source"]
-        return source.copy(deep=False, data=source.values[:, order])
+    def _shuffled_places(self, side: Side, index: int) -> dict[str, np.ndarray]:
+        """A region is a place, so it moves with the position. A noise ceiling stays behind."""
+        points, rng = self.points[side], self._rng("positions", index, side)
+        by_label, sheet = np.argsort(self.mapping[side].values), sheets_of(points)
+        order = np.arange(len(sheet))
+        for code in range(sheet.max() + 1):
+            own = by_label[sheet[by_label] == code]
+            order[own] = rng.permutation(own)
+        # Skipping the points that took no part, rather than shuffling the others afresh, keeps one
+        # shuffle of a sheet for subjects that left out different units.
+        is_movable, drawn = took_part(self.mapping, side), order.copy()
+        while (is_stuck := is_movable & ~is_movable[order]).any():
+            order[is_stuck] = drawn[order[is_stuck]]
+        order = np.where(is_movable, order, np.arange(len(order)))
+        names = [name for name in (*PLACE, "roi") if name in points.coords and points[name].ndim]
+        return {name: points[name].values[order] for name in names}
 
-    def _places_shuffled(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        own = self.responses[self.layout]
-        by_label = np.argsort(self.mapping[self.layout].values)
-        movable = by_label[took_part(self.mapping, self.layout)[by_label]]
-        order = np.arange(len(own))
-        order[movable] = rng.permutation(movable)
-        return {
-            name: own[name].values[order]
-            for name in _PLACE
-            if name in own.coords and own[name].ndim
-        }
-
-    def _map_with(self, side: Side, scrambled: xr.DataArray, progress: bool) -> xr.Dataset:
-        sides = self.responses | {side: scrambled}
+    def _prior(self, points: dict[Side, xr.Dataset]) -> Prior | None:
         if self.mapping.attrs["algorithm"] == "assign":
-            return assign(sides["source"], sides["target"], progress=progress)
-        options = {name: self.mapping.attrs[name] for name in _SMOOTH_OPTIONS}
-        return assign_smooth(sides["source"], sides["target"], **options, progress=progress)
+            return None
+        options = {name: self.mapping.attrs[name] for name in Prior.OPTIONS}
+        return Prior(points["source"], points["target"], **options)
+
+    def _map(
+        self,
+        points: dict[Side, xr.Dataset],
+        columns: dict[Side, np.ndarray],
+        prior: Prior | None,
+        progress: bool,
+    ) -> xr.Dataset:
+        populations, rows = [], []
+        placed: Any = prior.is_placed if prior else (True, True)
+        for side, is_placed in zip(SIDES, placed, strict=True):
+            # In a window, a point may be constant that is not in the whole series.
+            values = self.values[side][:, columns[side]] if self.window else self.values[side]
+            order = np.arange(values.shape[1]) if self.window else columns[side]
+            populations.append(population_of(points[side], values, side, is_placed))
+            rows.append(standardize_rows(values, populations[-1].used, order))
+        images = self.images
+        if len(columns["target"]) < images.sizes["image"]:
+            images = images.isel(image=np.sort(self.columns("target", None)))
+        r = correlations(rows[0], rows[1], show=progress)
+        problem = Problem(populations[0], populations[1], images, r)
+        if prior:
+            return prior.solve(problem, progress=progress)
+        return problem.as_mapping(problem.solve(progress=progress), {"algorithm": "assign"})
 
 
-def _repeat_blocks(mapping: xr.Dataset) -> list[np.ndarray]:
-    """For each number of trials, the (stimulus, trial) indices of the stimuli with that many.
-
-    Repeats resemble each other on both sides even if the sides are unrelated, so they move as one.
-    """
-    shown = mapping[shown_by(mapping)].values
-    _, codes, counts = np.unique(shown, return_inverse=True, return_counts=True)
-    trials = np.argsort(codes, kind="stable")
-    return [trials[counts[codes[trials]] == n].reshape(-1, n) for n in np.unique(counts)]
-
-
-def _require_whole(mapping: xr.Dataset) -> None:
-    if mapping.attrs.get("algorithm") not in ("assign", "assign_smooth") or "image" not in mapping:
-        raise ValueError(
-            "This mapping does not record its algorithm and images, so it cannot be run again. "
-            "Give it as nt.assign or nt.assign_smooth returned it."
-        )
-    n_pairs = min(np.count_nonzero(took_part(mapping, side)) for side in SIDES)
-    if mapping.sizes["pair"] != n_pairs:
-        raise ValueError(
-            f"This mapping has {mapping.sizes['pair']:,} of its {n_pairs:,} pairs. Give the whole "
-            "one, and select pairs inside the metric, so that the nulls are treated alike."
-        )
+def null_models(
+    mapping: Mappings,
+    source: Sides,
+    target: Sides,
+    nulls: Sequence[str],
+    seed: int,
+    layout: Side | None,
+    progress: bool,
+    role: Role | None = None,
+) -> list[NullModel]:
+    """One for each member of a group. `role` is for a member whose group is run elsewhere."""
+    require_count("seed", seed, minimum=0)
+    for null in nulls:
+        require_choice("null", null, NULLS)
+    members = read_group(mapping, source, target, progress)
+    roles = [role] if role else roles_in(members)
+    return [
+        NullModel(member.mapping, member.responses, member.dependence, own, nulls, seed, layout)
+        for member, own in zip(members, roles, strict=True)
+    ]
 
 
-def _as_mapped(mapping: xr.Dataset, given: xr.DataArray, side: Side, show: bool) -> xr.DataArray:
-    """The mapping's own coordinates go on the responses, with any that were added to it later."""
-    given = single_subject(given, side)
-    points = side_of(mapping, side).drop_vars("left_out", errors="ignore")
-    rows = rows_of(mapping, given, side, mapping[side].values)
-    columns = find_labels(
-        mapping["image"].values,
-        given["image"].values,
-        lambda absent: (
-            f"The {side} lacks {len(absent):,} of the mapping's images ({examples(absent)}). "
-            "Give source and target as they were mapped."
-        ),
-    )
-    for dim, found in zip(given.dims, (rows, columns), strict=True):
-        if not np.array_equal(found, np.arange(given.sizes[dim])):
-            given = given.isel({dim: found})
-    responses = xr.DataArray(
-        in_memory(given, f"the {side}", show).values, points.coords, given.dims
-    )
-    responses.coords.update({"image": mapping["image"].variable, **image_coords(mapping)})
-    return mark_simulated(responses, mapping)
+def _moved_side(mapping: xr.Dataset) -> Side:
+    is_from_sheet = (dim_of(mapping, "source"), dim_of(mapping, "target")) == ("unit", "voxel")
+    return "target" if is_from_sheet else "source"
 
 
-def _require_same_correlations(mapping: xr.Dataset, responses: dict[Side, xr.DataArray]) -> None:
+def _points(mapping: xr.Dataset, side: Side) -> xr.Dataset:
+    """With any coordinates that were added to the mapping later."""
+    return side_of(mapping, side).drop_vars("left_out", errors="ignore")
+
+
+def _fitted_images(mapping: xr.Dataset, dependence: Dependence) -> xr.Dataset:
+    images = xr.Dataset(coords={"image": mapping["image"].variable, **image_coords(mapping)})
+    return images.sortby("image").assign_attrs(recorded(dependence))
+
+
+def _values_in_order(responses: xr.DataArray, dependence: Dependence) -> np.ndarray:
+    order = image_order(responses, dependence.images)
+    return responses.values if (np.diff(order) > 0).all() else responses.values[:, order]
+
+
+def _require_same_correlations(mapping: xr.Dataset, values: dict[Side, np.ndarray]) -> None:
     """Subjects can share their labels, so only the values can tell that these are the data."""
     some = slice(None, None, 1 + mapping.sizes["pair"] // _PAIRS_CHECKED)
     images = np.arange(mapping.sizes["image"])
     rows = [
-        standardize_rows(responses[side].values, pair_indices(mapping, side)[some], images)
-        for side in SIDES
+        standardize_rows(values[side], pair_indices(mapping, side)[some], images) for side in SIDES
     ]
     if not np.allclose(np.einsum("ij,ij->i", *rows), mapping["r"].values[some], atol=1e-3):
         raise ValueError(

@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.similarity.resampling import Resamples, resample
+from neurotopo.analysis.similarity.resampling import MIN_BOOTSTRAP_IMAGES, Resamples, resample
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import require_memory
+from neurotopo.schema.independence.dependence import Dependence
+from neurotopo.schema.independence.scrambles import PairDesign
+from neurotopo.schema.independence.splits import NOT_SERIAL
 from neurotopo.schema.labels import images_by_category, labels_of, require_two_categories
 from neurotopo.schema.options import examples, require_count, require_fraction
 from neurotopo.schema.rdms import VOXEL_COUNTS, describe, rdm_images, read_matrices, stack_of
@@ -28,27 +31,40 @@ class TwoCategories:
 
     def resampled(
         self, rdm: xr.DataArray, settings: dict[str, Any], progress: bool
-    ) -> tuple[np.ndarray, Resamples]:
-        """The (rdm, image, image) distances, and the effects in them."""
+    ) -> tuple[np.ndarray, PairDesign, Resamples]:
+        """The distances and their effects. `settings` is updated with what was done."""
         stack, distances = stack_of(rdm), read_matrices(rdm, self.images)
+        is_first = pd.Series(np.arange(len(self.images)) < self.sizes[0], self.images)
+        dependence = Dependence.of_rdm(rdm, distances, is_first)
+        design = PairDesign(
+            dependence, dependence.images.get_indexer(self.images), is_first.to_numpy()
+        )
+        if design.counted is not None:
+            _require_pairs(design, self.names)
+        if min(design.n_blocks) < MIN_BOOTSTRAP_IMAGES:
+            settings["n_bootstraps"] = 0
         n_images, n_sets = len(self.images), settings["n_permutations"] + settings["n_bootstraps"]
+        n_bytes = n_images * (n_sets + 15 * settings["n_bootstraps"] + 64 * n_images)
         require_memory(
-            n_images * (n_sets + 15 * settings["n_bootstraps"] + 32 * n_images)
-            + 64 * stack.size * n_sets,
+            n_bytes + 64 * stack.size * n_sets,
             task=f"Resampling {n_images:,} images {n_sets:,} times",
             way_out="Lower n_permutations or n_bootstraps, or label fewer images.",
         )
+        matrices = read_matrices(rdm, dependence.images) if design.strata is None else distances
         counts = (settings[name] for name in ("n_permutations", "n_bootstraps", "seed"))
-        with progress_bar(
-            "Resampling images", stack.size * n_sets, unit="set", show=progress
-        ) as bar:
-            effects = resample(distances, self.sizes[0], *counts, advance=bar.update)  # type: ignore[misc]
+        with progress_bar("Resampling", stack.size * n_sets, unit="set", show=progress) as bar:
+            effects = resample(matrices, design, *counts, advance=bar.update)  # type: ignore[misc]
         if len(undefined := np.flatnonzero(np.isnan(effects.observed[0]))):
             raise ValueError(
                 f"rdm{describe(stack, undefined[0])} does not vary within the categories "
                 f"{self.names}, so d is undefined. For a model RDM, use nt.compare_rdms."
             )
-        return distances, effects
+        settings |= {"n_permutations": effects.permuted.shape[-1], "assumed": dependence.describe()}
+        if np.isnan(effects.reference).any():
+            settings["reason"] = "no test: the middle of the series has too few of a category"
+        elif min(design.n_blocks) < MIN_BOOTSTRAP_IMAGES:
+            settings["reason"] = "no interval: a category has fewer than four independent parts"
+        return distances, design, effects
 
     def labelled(self, columns: dict[str, Any], like: xr.DataArray, settings: dict) -> xr.Dataset:
         """The categories are scalar coordinates, which become columns of a table of results."""
@@ -129,3 +145,14 @@ def _require_distinct_stimuli(rdm: xr.DataArray, images: pd.Index) -> None:
             f"The RDM has several trials of the stimuli {examples(repeated)}, which would count as "
             "independent images. Average repeats first (nt.average_repeats)."
         )
+
+
+def _require_pairs(design: PairDesign, names: tuple[Any, Any]) -> None:
+    assert design.counted is not None
+    for name, own in zip(names, (design.is_first, ~design.is_first), strict=True):
+        if design.counted[np.ix_(own, own)].sum() < 2 * MIN_IMAGES:
+            raise ValueError(
+                f"The images of {name!r} all lie in one run, or close in time, so their likeness "
+                "cannot be told from that of any such images. "
+                f"{NOT_SERIAL * design.dependence.is_serial}"
+            )

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from scipy import stats
-from scipy.spatial.distance import squareform
 
 from neurotopo.analysis.nulls.p_values import permutation_p
 from neurotopo.analysis.similarity.categories import (
@@ -17,10 +16,10 @@ from neurotopo.analysis.similarity.categories import (
     two_categories,
 )
 from neurotopo.analysis.similarity.resampling import (
-    MIN_BOOTSTRAP_IMAGES,
     corrected_p_values,
     percentile_interval,
 )
+from neurotopo.schema.independence.scrambles import PairDesign
 from neurotopo.schema.rdms import stack_of
 
 _PAIR_KINDS = ("first", "second", "between")
@@ -53,6 +52,8 @@ def category_contrast(
     n_permutations, n_bootstraps
         How often to permute the images' labels, for p, and to resample each category's images, for
         the intervals. These are NaN with `n_bootstraps=0`, or a category of only three images.
+        With the coordinate `run`, or in a time series, pairs of one run or close in time do not
+        count, and runs or stretches are resampled. The attribute `assumed` says which applied.
     distributions
         Add `r`, the correlation of every pair of images of one category, on the dimension `pair`.
     paper_tests
@@ -84,39 +85,49 @@ def category_contrast(
     counts = {"n_permutations": n_permutations, "n_bootstraps": n_bootstraps}
     settings = checked_settings(**counts, confidence=confidence, seed=seed, min_bootstraps=0)
     chosen = two_categories(rdm, labels, categories)
-    if min(chosen.sizes) < MIN_BOOTSTRAP_IMAGES:
-        settings["n_bootstraps"] = 0
-    stack, (distances, effects) = stack_of(rdm), chosen.resampled(rdm, settings, progress)
+    stack, (distances, design, effects) = stack_of(rdm), chosen.resampled(rdm, settings, progress)
 
-    low, high = percentile_interval(effects.bootstrapped, confidence, chosen.sizes)
-    (d, separation), (null_d, null_separation) = effects.observed, effects.permuted
+    low, high = percentile_interval(effects.bootstrapped, confidence, design.n_blocks)
+    d, separation = effects.observed
+    sizes = np.abs(effects.reference[0]), np.abs(effects.permuted[0])
+    separations = effects.reference[1], effects.permuted[1]
     columns: dict[str, Any] = {
         "d": d,
         "d_low": low[0],
         "d_high": high[0],
-        "p": corrected_p_values(np.abs(d), np.abs(null_d)),
-        "p_uncorrected": permutation_p(np.abs(d), np.abs(null_d)),
+        "p": corrected_p_values(*sizes),
+        "p_uncorrected": permutation_p(*sizes),
         "separation": separation,
         "separation_low": low[1],
         "separation_high": high[1],
-        "p_separation": corrected_p_values(separation, null_separation),
-        "p_separation_uncorrected": permutation_p(separation, null_separation),
+        "p_separation": corrected_p_values(*separations),
+        "p_separation_uncorrected": permutation_p(*separations),
     }
-    rows = [_summary(matrix, chosen.sizes[0], paper_tests) for matrix in distances]
+    places = _pairs(design)
+    rows = [_summary(matrix, places, paper_tests) for matrix in distances]
     columns |= {name: [row[name] for row in rows] for name in rows[0]}
     result = chosen.labelled(columns, stack, settings)
-    return result.assign(r=_distributions(distances, stack, chosen)) if distributions else result
+    return (
+        result.assign(r=_distributions(distances, stack, chosen, places))
+        if distributions
+        else result
+    )
 
 
-def _correlations(distances: np.ndarray, n_first: int) -> list[np.ndarray]:
-    """Of the distinct pairs, for each of _PAIR_KINDS."""
-    first, second = slice(n_first), slice(n_first, None)
-    within = [squareform(distances[part, part], checks=False) for part in (first, second)]
-    return [1 - pairs for pairs in (*within, distances[first, second].ravel())]
+def _pairs(design: PairDesign) -> list[tuple[np.ndarray, ...]]:
+    """The rows and columns of the distinct pairs that count, for each of _PAIR_KINDS."""
+    first, second = design.is_first, ~design.is_first
+    counted = np.triu(
+        np.ones((len(first),) * 2, bool) if design.counted is None else design.counted > 0, 1
+    )
+    return [
+        np.nonzero(counted & a[:, None] & b)
+        for a, b in ((first, first), (second, second), (first, second))
+    ]
 
 
-def _summary(distances: np.ndarray, n_first: int, paper_tests: bool) -> dict[str, float]:
-    pairs = dict(zip(_PAIR_KINDS, _correlations(distances, n_first), strict=True))
+def _summary(distances: np.ndarray, places: list, paper_tests: bool) -> dict[str, float]:
+    pairs = {kind: 1 - distances[own] for kind, own in zip(_PAIR_KINDS, places, strict=True)}
     row = {f"mean_{kind}": r.mean() for kind, r in pairs.items()}
     row |= {f"sd_{kind}": r.std(ddof=1) for kind, r in pairs.items()}
     if paper_tests:
@@ -132,14 +143,13 @@ def _summary(distances: np.ndarray, n_first: int, paper_tests: bool) -> dict[str
 
 
 def _distributions(
-    distances: np.ndarray, stack: xr.DataArray, chosen: TwoCategories
+    distances: np.ndarray, stack: xr.DataArray, chosen: TwoCategories, places: list
 ) -> xr.DataArray:
-    r = np.stack([np.hstack(_correlations(matrix, chosen.sizes[0])[:2]) for matrix in distances])
-    first, second = (np.array(np.triu_indices(n, 1)) for n in chosen.sizes)
-    rows, columns = np.hstack([first, second + chosen.sizes[0]])
+    rows, columns = np.hstack(places[:2])
+    r = 1 - distances[:, rows, columns]
     images = np.array(chosen.images.tolist())
     coords: dict[Hashable, Any] = {
-        "pair_category": ("pair", np.repeat(chosen.names, [first.shape[1], second.shape[1]])),
+        "pair_category": ("pair", np.repeat(chosen.names, [len(own[0]) for own in places[:2]])),
         "pair_image": ("pair", images[rows]),
         "pair_other_image": ("pair", images[columns]),
     }

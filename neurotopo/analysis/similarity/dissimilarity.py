@@ -35,8 +35,9 @@ def rdm(responses: xr.DataArray, *, by: str | None = None, progress: bool = True
     -------
     A float64 DataArray on (`by`, `subject`, `image`, `other_image`), without the first two where
     they do not apply. A voxel or unit with a missing or infinite value is left out of that
-    subject's RDM. The coordinates `n_used` and `n_left_out` count them for each RDM, and the
-    attribute `left_out` lists the labels of all that were left out of any.
+    subject's RDM, and so is a voxel that never varies, which was not measured. A dead unit stays,
+    as it is part of the network's pattern. The coordinates `n_used` and `n_left_out` count them for
+    each RDM, and the attribute `left_out` lists the labels of all that were left out of any.
 
     Examples
     --------
@@ -67,7 +68,9 @@ def rdm(responses: xr.DataArray, *, by: str | None = None, progress: bool = True
     with progress_bar("RDMs", int((membership >= 0).sum()), unit=dim, show=progress) as bar:
         for subject, groups in enumerate(membership):
             own = responses.variable.isel(subject=subject, missing_dims="ignore")
-            sums = [PatternSums(matrix) for matrix in matrices[:, subject]]
+            sums = [
+                PatternSums(matrix, keep_constant=dim == "unit") for matrix in matrices[:, subject]
+            ]
             is_left_out |= _gather(own.transpose(dim, "image"), groups, sums, bar)
             for group, total in enumerate(sums):
                 n_members = int(np.count_nonzero(groups == group))
@@ -177,7 +180,7 @@ def _require_correlations(
                 "of them; leave such images out with .drop_sel(image=...)."
             )
         raise ValueError(
-            f"An RDM needs at least {_MIN_VOXELS} {dim}s without missing values, but{where} there "
+            f"An RDM needs at least {_MIN_VOXELS} {dim}s that can be used, but{where} there "
             f"are {total.n_used} among {n_members:,}. {way_out}"
         )
     if (is_constant := total.constant_images()).any():

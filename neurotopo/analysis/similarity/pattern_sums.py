@@ -11,20 +11,22 @@ class PatternSums:
     `products`, an (image, image) float64 array of zeros, ends up holding the distances.
     """
 
-    def __init__(self, products: np.ndarray) -> None:
-        self.products = products
+    def __init__(self, products: np.ndarray, *, keep_constant: bool) -> None:
+        self.products, self.keep_constant = products, keep_constant
         self.totals = np.zeros(len(products))
         self.origin: np.ndarray | None = None
         self.n_used = 0
         self.n_missing = np.zeros(len(products), np.int64)
 
     def add(self, values: np.ndarray) -> np.ndarray:
-        """Add the complete rows of a (voxel, image) block, and return which those are."""
+        """Add the usable rows of a (voxel, image) block, and return which those are."""
         finite = np.isfinite(values)
-        is_complete = finite.all(axis=1)
-        if not is_complete.all():
+        is_usable = finite.all(axis=1)
+        if not is_usable.all():
             self.n_missing += np.count_nonzero(~finite, axis=0)
-            values = values[is_complete]
+        if not self.keep_constant:
+            is_usable &= values.min(axis=1) < values.max(axis=1)
+        values = values if is_usable.all() else values[is_usable]
         if len(values):
             # Measuring each pattern from one of its own values keeps a large mean from costing
             # accuracy, and makes a constant pattern exactly zero.
@@ -35,7 +37,7 @@ class PatternSums:
             self.products += shifted.T @ shifted
             self.totals += shifted.sum(axis=0)
             self.n_used += len(values)
-        return is_complete
+        return is_usable
 
     def constant_images(self) -> np.ndarray:
         return self.products.diagonal() == 0

@@ -63,12 +63,12 @@ def category_trend(
     order = np.asarray(stages, object).ravel().tolist()
     dim = _stage_dim(stack_of(rdm), stages)
     rdm = rdm.sel({dim: order}).transpose(dim, ...)
-    stack, (_, effects) = stack_of(rdm), chosen.resampled(rdm, settings, progress)
+    stack, (_, design, effects) = stack_of(rdm), chosen.resampled(rdm, settings, progress)
 
-    slope, permuted, bootstrapped = (_slopes(values, stack.shape) for values in effects)
-    low, high = percentile_interval(bootstrapped, confidence, chosen.sizes)
-    p_permutation = permutation_p(slope, permuted)
-    p_bootstrap = bootstrap_p_values(bootstrapped, chosen.sizes)
+    slope, reference, permuted, bootstrapped = (_slopes(values, stack.shape) for values in effects)
+    low, high = percentile_interval(bootstrapped, confidence, design.n_blocks)
+    p_permutation = permutation_p(reference, permuted)
+    p_bootstrap = bootstrap_p_values(bootstrapped, design.n_blocks)
     columns = {
         "slope": slope,
         "slope_low": low,

@@ -7,8 +7,9 @@ own extent, and number the points through all of them.
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage
 from scipy.spatial import KDTree
+from scipy.special import entr
 
 _SIGMAS_OF_REACH = 3
 
@@ -65,7 +66,7 @@ def histogram_entropy(maps: Sequence[np.ndarray], n_bins: int) -> Callable[[np.n
         ]
         cells.append(np.ravel_multi_index(bins, (n_bins,) * len(bins)) * len(maps) + number)
     cell_of = np.unique(np.concatenate(cells), return_inverse=True)[1]
-    return lambda members: float(stats.entropy(np.bincount(cell_of[members])))
+    return lambda members: float(entr(np.bincount(cell_of[members]) / len(members)).sum())
 
 
 def neighbour_count(maps: Sequence[np.ndarray], radius: float) -> Callable[[np.ndarray], float]:
@@ -83,15 +84,19 @@ def neighbour_count(maps: Sequence[np.ndarray], radius: float) -> Callable[[np.n
 
 def mean_over_shuffles(
     measure: Callable[[np.ndarray], float],
-    eligible: np.ndarray,
-    sizes: Sequence[int],
+    eligible: Sequence[np.ndarray],
+    sizes: np.ndarray,
     n_shuffles: int,
     seed: int,
 ) -> np.ndarray:
-    """For each size, the mean measure of that many points drawn from `eligible`."""
-    rng = np.random.default_rng(seed)
-    orders = (rng.permutation(eligible) for _ in range(n_shuffles))
-    return np.mean([[measure(order[:n]) if n else np.nan for n in sizes] for order in orders], 0)
+    """For each row of sizes, the mean measure of that many points drawn from each of `eligible`."""
+    rng, total = np.random.default_rng(seed), np.zeros(len(sizes))
+    for _ in range(n_shuffles):
+        orders = [rng.permutation(own) for own in eligible]
+        for number, counts in enumerate(sizes):
+            drawn = np.concatenate([order[:n] for order, n in zip(orders, counts, strict=True)])
+            total[number] += measure(drawn) if len(drawn) else np.nan
+    return total / n_shuffles
 
 
 def _grid_lines(points: np.ndarray, count: int) -> list[np.ndarray]:

@@ -39,7 +39,7 @@ def count_clusters(
     """For each region, the number of large patches that its partners form.
 
     The region's indicator is smoothed onto a grid and thresholded. A sheet is its whole bounding
-    box; cortex is only the pixels near a voxel. Hemispheres are counted apart and added up.
+    box; cortex is only the pixels near a voxel. Hemispheres and layers are counted apart.
 
     Parameters
     ----------
@@ -103,9 +103,9 @@ def spatial_entropy(
     """For each region, the entropy of its partners' positions over that of random positions.
 
     1 is random, and lower is clustered. The histogram has `n_bins` bins a side over the whole map.
-    The denominator is the mean of `n_shuffles` draws of equally many points: from all that could
-    have been matched, or with `unmatched="drop"` from those that were. A smooth mapping is below 1
-    even for noise; see `null_mappings`. `layout` and the result are as for `count_clusters`.
+    The denominator is the mean of `n_shuffles` draws of equally many points of each sheet: from all
+    that could have been matched, or with `unmatched="drop"` from those that were. A smooth
+    mapping is below 1 even for noise; see `null_mappings`. The rest is as for `count_clusters`.
 
     Examples
     --------
@@ -154,8 +154,9 @@ def ripley_k(
     regions = _RegionMap.of(mapping, layout, unmatched)
     count = clustering.neighbour_count(regions.maps, radius)
     if n_shuffles is None:
-        sizes, n = np.array(regions.sizes), len(regions.eligible)
-        shuffled = count(regions.eligible) * sizes * (sizes - 1) / max(n * (n - 1), 1)
+        sizes, n = regions.sizes, np.array([len(own) for own in regions.eligible])
+        density = np.array([count(own) for own in regions.eligible]) / np.maximum(n * (n - 1), 1)
+        shuffled = sizes * (sizes - 1) @ density
     else:
         shuffled = clustering.mean_over_shuffles(
             count, regions.eligible, regions.sizes, n_shuffles, seed
@@ -169,7 +170,8 @@ def ripley_k(
 def smoothness_curve(mapping: xr.Dataset, *, n_bins: int = 10) -> xr.DataArray:
     """The mean distance between two targets' sources, against the distance between the targets.
 
-    Every two matched targets count, unless they or their sources lie in different hemispheres.
+    Every two matched targets count, unless they or their sources lie in different hemispheres or
+    layers.
     Distances are great circles on fsaverage, and fractions of the largest on their own side.
 
     Returns
@@ -216,11 +218,11 @@ class _RegionMap:
 
     mapping: xr.Dataset
     names: list[str]
-    maps: list[np.ndarray]  # one to a hemisphere
+    maps: list[np.ndarray]  # one to a hemisphere or layer
     map_of: np.ndarray
     region: np.ndarray
     is_counted: np.ndarray
-    eligible: np.ndarray  # the indices of the points that a shuffle may choose
+    eligible: list[np.ndarray]  # for each map, the points that a shuffle may choose
     is_sheet: bool
     attrs: dict[str, Any]
 
@@ -241,13 +243,16 @@ class _RegionMap:
         is_counted = np.isin(np.arange(len(positions)), paired) | (unmatched == "keep")
 
         # Ordered by place, so that the shuffles depend on neither the labels nor their order.
-        order = np.lexsort([*positions.T, space.hemisphere])
+        order = np.lexsort([*positions.T, space.sheet])
         order = order[np.isfinite(positions[order]).all(axis=1)]
-        map_of = np.unique(space.hemisphere[order], return_inverse=True)[1]
+        map_of = np.unique(space.sheet[order], return_inverse=True)[1]
         has_range = np.ptp(positions[order], axis=0) > 0
         maps = [positions[order[map_of == k]][:, has_range] for k in range(map_of[-1] + 1)]
         if not all(np.ptp(part, axis=0).any() for part in maps):
-            raise ValueError(f"The {side}, or a hemisphere of it, has just one position: no map.")
+            raise ValueError(
+                f"The {side}, or a hemisphere or layer of it, has just one position: no map."
+            )
+        may_be_drawn = (is_counted & took_part(mapping, side))[order]
         return cls(
             mapping,
             names,
@@ -255,7 +260,7 @@ class _RegionMap:
             map_of,
             region[order],
             is_counted[order],
-            np.flatnonzero((is_counted & took_part(mapping, side))[order]),
+            [np.flatnonzero(may_be_drawn & (map_of == k)) for k in range(len(maps))],
             is_sheet="unit" in points.dims,
             attrs={"layout": side, "unmatched": unmatched},
         )
@@ -265,15 +270,19 @@ class _RegionMap:
         return [np.flatnonzero(self.region == name) for name in self.names]
 
     @property
-    def sizes(self) -> list[int]:
-        return [len(members) for members in self.members]
+    def sizes(self) -> np.ndarray:
+        """(region, map) counts. A shuffle keeps them, as a region may just prefer one layer."""
+        return np.array(
+            [np.bincount(self.map_of[m], minlength=len(self.maps)) for m in self.members]
+        )
 
     def labelled(self, values: np.ndarray, name: str, parameters: dict[str, Any]) -> xr.DataArray:
-        is_empty = np.array(self.sizes) == 0
+        n_points = self.sizes.sum(axis=1)
+        is_empty = n_points == 0
         reason = np.select(
             [is_empty, np.isnan(values)], ["no partner on the map", "too few partners"], ""
         )
-        coords = {"roi": self.names, "n_points": ("roi", self.sizes), "reason": ("roi", reason)}
+        coords = {"roi": self.names, "n_points": ("roi", n_points), "reason": ("roi", reason)}
         values = np.where(is_empty, np.nan, values)
         result = xr.DataArray(values, coords, "roi", name=name, attrs=self.attrs | parameters)
         return mark_simulated(result, self.mapping)

@@ -12,7 +12,7 @@ def binned_distances(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Bin the pairs by distance in one space; give each bin's count and total in the other.
 
-    `edges` are those between the bins. Pairs that span hemispheres in either space are skipped.
+    `edges` are those between the bins. Pairs that span sheets in either space are skipped.
     """
     if binned.is_sphere:
         edges = 2 * SPHERE_RADIUS * np.sin(edges / (2 * SPHERE_RADIUS))
@@ -20,9 +20,9 @@ def binned_distances(
     squared_edges = edges**2 * (1 - 1e-12)
     radius = SPHERE_RADIUS if summed.is_sphere else 0.0
     totals = np.zeros((2, len(edges) + 1))
-    hemispheres = np.stack([binned.hemisphere, summed.hemisphere], axis=1)
-    for both in np.unique(hemispheres, axis=0):
-        members = (hemispheres == both).all(axis=1)
+    sheets = np.stack([binned.sheet, summed.sheet], axis=1)
+    for both in np.unique(sheets, axis=0):
+        members = (sheets == both).all(axis=1)
         totals += _totals(binned.points[members], summed.points[members], squared_edges, radius)
     return totals[0].astype(np.int64), totals[1]
 

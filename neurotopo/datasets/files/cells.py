@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from neurotopo.schema.options import require_choice
 
 Row = tuple[int, list[str]]  # the row's number as an editor shows it, and its cells
 SEPARATORS = ",;\t|"
+WHOLE_NUMBER = re.compile(r"(0|[1-9]\d*)([.,]00?)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 
 
@@ -27,6 +29,10 @@ def possible_tables(path: Path, *, sheet: str | None, encoding: str) -> dict[str
             "give encoding=, such as 'cp1252' or 'utf-16'."
         ) from None
     return {repr(separator): _split(text, separator, path) for separator in SEPARATORS}
+
+
+def header_key(text: str) -> str:
+    return re.sub(r"[\s_.\-]", "", text.casefold())
 
 
 def _split(text: str, separator: str, path: Path) -> list[Row]:

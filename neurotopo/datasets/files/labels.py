@@ -8,7 +8,13 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from neurotopo.datasets.files.cells import SEPARATORS, Row, possible_tables
+from neurotopo.datasets.files.cells import (
+    SEPARATORS,
+    WHOLE_NUMBER,
+    Row,
+    header_key,
+    possible_tables,
+)
 from neurotopo.datasets.files.pictures import SUFFIXES
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.options import examples
@@ -19,7 +25,6 @@ _ID_HEADER = re.compile(
 _LABEL_HEADERS = ("label", "category", "class")
 _NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null", "-")
 _EXTENSION = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})$", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"(0|[1-9]\d*)([.,]00?)?")
 
 
 def read_labels(
@@ -54,7 +59,7 @@ def read_labels(
     entries: list[tuple[int, str, str]] = []
     for number, cells in rows:
         is_comment = cells[0].startswith("#") and not cells[0][1:2].isdigit()
-        if is_comment or list(map(_key, cells)) == list(map(_key, header)):
+        if is_comment or list(map(header_key, cells)) == list(map(header_key, header)):
             continue
         if any(cells[len(header) :]):
             raise ValueError(
@@ -82,7 +87,7 @@ def read_labels(
 
     numbers, ids, labels = map(list, zip(*entries, strict=True))
     _require_one_spelling(numbers, labels, path)
-    images = _image_labels(numbers, ids, _key(header[id_at]) == "73kid", path)
+    images = _image_labels(numbers, ids, header_key(header[id_at]) == "73kid", path)
     first: dict[int | str, tuple[int, str]] = {}
     for number, image_label, label in zip(numbers, images, labels, strict=True):
         earlier_number, earlier = first.setdefault(image_label, (number, label))
@@ -97,14 +102,10 @@ def read_labels(
     )
 
 
-def _key(text: str) -> str:
-    return re.sub(r"[\s_.\-]", "", text.casefold())
-
-
 def _is_id(cell: str, id_column: str | None) -> bool:
     if id_column is not None:
-        return _key(cell) == _key(id_column)
-    return bool(_ID_HEADER.fullmatch(_key(cell))) or _key(cell) == "73kid"
+        return header_key(cell) == header_key(id_column)
+    return bool(_ID_HEADER.fullmatch(header_key(cell))) or header_key(cell) == "73kid"
 
 
 def _find_table(
@@ -145,7 +146,7 @@ def _is_title(rows: list[Row], id_column: str | None, path: Path) -> bool:
     columns = zip(first, second, strict=False)
     if not any(_is_id(upper, id_column) and _is_id(lower, id_column) for upper, lower in columns):
         return False
-    if not any(_key(cell) in _LABEL_HEADERS for cell in second):
+    if not any(header_key(cell) in _LABEL_HEADERS for cell in second):
         raise ValueError(
             f"Rows {first_number} and {number} of {path.name} could each be the header."
         )
@@ -162,8 +163,8 @@ def _id_position(header: list[str], id_column: str | None, place: str) -> int:
 
 def _label_position(header: list[str], id_at: int, column: str | None, place: str) -> int:
     others = [k for k, cell in enumerate(header) if cell and k != id_at]
-    wanted = _LABEL_HEADERS if column is None else (_key(column),)
-    named = [k for k in others if _key(header[k]) in wanted]
+    wanted = _LABEL_HEADERS if column is None else (header_key(column),)
+    named = [k for k in others if header_key(header[k]) in wanted]
     if column is None and len(others) == 1:
         return others[0]
     if len(named) != 1:
@@ -194,7 +195,7 @@ def _require_one_spelling(numbers: list[int], labels: list[str], path: Path) -> 
 def _image_labels(
     numbers: list[int], ids: list[str], counts_from_one: bool, path: Path
 ) -> Sequence[int | str]:
-    matches = [_WHOLE_NUMBER.fullmatch(text) for text in ids]
+    matches = [WHOLE_NUMBER.fullmatch(text) for text in ids]
     if all(matches):
         whole = [int(match[1]) for match in matches if match]
         if counts_from_one and 0 in whole:

@@ -122,6 +122,7 @@ def _frames(part: Part, sessions: list[int], shared: np.ndarray, trials: bool) -
         on_image = {
             "image": trial_labels(images),
             "stimulus": images,
+            "frame": np.arange(len(images)),
             "session": np.repeat(sessions, part.shown.shape[1]),
             "n_repeats": np.ones(len(images), int),
             "n_shown": counts[image_of.ravel()],

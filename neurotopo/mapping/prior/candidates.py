@@ -1,9 +1,11 @@
 """The smoothness prior's candidate sets."""
 
+from functools import reduce
+
 import numpy as np
 
 from neurotopo.geometry import Space
-from neurotopo.mapping.prior.bitsets import add_members, bit_of, empty_sets, list_members
+from neurotopo.mapping.prior.bitsets import add_members, empty_sets, list_members
 from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.resources import map_ranges
 
@@ -26,19 +28,29 @@ def candidate_sets(
     source_neighbours: np.ndarray,
     source_layout: np.ndarray,
     cutoff: float,
+    source_layer: np.ndarray | None = None,
 ) -> np.ndarray:
     """For each target, the sources that it may take without penalty.
 
     `source_of` is (target,), a source index or UNMATCHED; `source_layout` is (source, 2 or 3).
+    Positions in different layers have nothing in common, so each layer gets a Gaussian of its own.
     """
     sets = empty_sets(len(source_of), len(source_layout))
     layout = np.zeros((len(source_layout), 3))
     layout[:, : source_layout.shape[1]] = source_layout
     limit = float(cutoff) ** 2 * (1 - _ROUNDING)
+    layer = np.zeros(len(layout), int) if source_layer is None else source_layer
+    layers = empty_sets(layer.max() + 1, len(layout))
+    add_members(layers, layer, np.arange(len(layout)))
 
     def fill(start: int, stop: int) -> None:
         _pool(sets, source_of, target_neighbours, source_neighbours, start, stop)
-        _trim(sets[start:stop], layout, source_layout.shape[1] == 3, limit)
+        pools = sets[start:stop]
+        parts = [pools & members for members in layers]
+        for part in parts:
+            _trim(part, layout, source_layout.shape[1] == 3, limit)
+        is_empty = ~pools.any(axis=1, keepdims=True)
+        pools[:] = np.where(is_empty, np.bitwise_or.reduce(layers), reduce(np.bitwise_or, parts))
 
     map_ranges(fill, len(source_of), step=512)
     return sets
@@ -71,8 +83,6 @@ def _trim(sets: np.ndarray, layout: np.ndarray, has_depth: bool, limit: float) -
     for bits in sets:
         members = list_members(bits, buffer)
         if len(members) == 0:
-            for point in range(len(layout)):
-                bits[point >> 6] |= bit_of(point)
             continue
         # Moments about a member stay accurate however far the set lies from the origin.
         x0, y0, z0 = layout[members[0]]

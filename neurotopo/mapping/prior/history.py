@@ -64,7 +64,7 @@ class Checkpoint:
         self, path: PathLike, r: np.ndarray, settings: list, layout: np.ndarray, *spaces: Space
     ) -> None:
         self.path = local_path(path)
-        places = [array for space in spaces for array in (space.points, space.hemisphere)]
+        places = [array for space in spaces for array in (space.points, space.sheet)]
         self.key = digest([repr(settings), layout, *places])
         # Compared with a tolerance, since another node's processor may round differently.
         self.sums = np.concatenate([r.sum(axis=axis, dtype=np.float64) for axis in (0, 1)])

@@ -8,7 +8,14 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from scipy import stats
 
-from neurotopo.plot.group.series import finish, mean_and_se, of_region, split_series, with_subjects
+from neurotopo.analysis.group.jackknife import mean_and_error
+from neurotopo.plot.group.series import (
+    finish,
+    of_region,
+    split_series,
+    subject_means,
+    with_subjects,
+)
 from neurotopo.plot.style import as_text, axes_or_new, note_simulation, region_colors
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.schema.options import examples, require_choice
@@ -32,9 +39,10 @@ def plot_correspondence(
     ----------
     values
         Fractions on `roi` and optionally `subject`. One more dimension, such as the algorithm,
-        gives bars side by side.
+        gives bars side by side. For pairs of subjects, keep the dimension `source_subject`: the
+        interval is then the jackknife's, and each dot a target's mean.
     chance
-        From `correspondence_chance`, drawn as a dotted line in each region.
+        From `correspondence_chance`, drawn as a dotted line in each region. It is no null.
     """
     ax, legend = _bars(values, 100, ax)
     if chance is not None:
@@ -111,12 +119,12 @@ def _bars(values: xr.DataArray, scale: float, ax: Axes | None) -> tuple[Axes, di
     width = _GROUP_WIDTH / len(series)
     legend: dict[str, Artist] = {}
     for number, (label, own) in enumerate(series.items()):
-        own = scale * own.transpose("roi", "subject")
-        mean, se = mean_and_se(own)
+        mean, se, df = mean_and_error(scale * own)
+        own = scale * subject_means(own).transpose("roi", "subject")
         centres = np.arange(len(regions)) + width * (number + 0.5) - _GROUP_WIDTH / 2
         strength = 0.25 + 0.75 * (number + 1) / len(series)
         ax.bar(centres, mean, 0.92 * width, color=1 - strength * (1 - colors))
-        margin = se.values * stats.t.ppf(0.975, own.count("subject").values - 1)
+        margin = se.values * stats.t.ppf(0.975, df.values)
         ax.errorbar(centres, mean.values, margin, fmt="none", color="black", zorder=4)
         spread = np.linspace(-0.35, 0.35, own.sizes["subject"] + 2)[1:-1] * width
         dots = (centres[:, None] + spread).ravel(), own.values.ravel()

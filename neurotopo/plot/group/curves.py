@@ -7,10 +7,10 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from neurotopo.analysis.group.jackknife import REPLICATES, mean_and_error
 from neurotopo.plot.group.series import (
     METRIC_LABELS,
     finish,
-    mean_and_se,
     null_bounds,
     of_region,
     region_panels,
@@ -54,7 +54,7 @@ def plot_against_alpha(
     for ax, roi in zip(axes, regions, strict=True):
         legend: dict[str, Artist] = {}
         for number, (label, own) in enumerate(series.items()):
-            mean, se = mean_and_se(of_region(own, roi, "values").sel(alpha=alphas))
+            mean, se, _ = mean_and_error(of_region(own, roi, "values").sel(alpha=alphas))
             style = _LINE_STYLES[number % len(_LINE_STYLES)]
             drawn = ax.errorbar(
                 range(len(alphas)), mean.values, se.values, fmt=style, ms=4, color=colors[str(roi)]
@@ -82,7 +82,7 @@ def plot_smoothness(curves: xr.DataArray, *, ax: Axes | None = None) -> Axes:
     colors = region_colors(list(series))
     legend: dict[str, Artist] = {}
     for label, own in series.items():
-        mean, se = mean_and_se(own)
+        mean, se, _ = mean_and_error(own)
         distance = own["target_distance"].values
         (legend[label],) = ax.plot(distance, mean.values, "o-", ms=4, color=colors[label])
         ax.fill_between(distance, mean - se, mean + se, color=colors[label], alpha=0.25, lw=0)
@@ -98,9 +98,9 @@ def plot_smoothness(curves: xr.DataArray, *, ax: Axes | None = None) -> Axes:
 
 
 def _brain_band(ax: Axes, brain: xr.DataArray) -> Artist:
-    if set(brain.dims) - {"subject"}:
-        raise ValueError(f"brain may be on 'roi' and 'subject' only, but also has {brain.dims}.")
-    mean, se = (float(part) for part in mean_and_se(with_subjects(brain)))
+    if set(brain.dims) - set(REPLICATES):
+        raise ValueError(f"brain may be on 'roi' and subjects only, but also has {brain.dims}.")
+    mean, se, _ = (float(part) for part in mean_and_error(with_subjects(brain)))
     line = ax.axhline(mean, color="0.55", lw=1, zorder=0)
     return line if np.isnan(se) else ax.axhspan(mean - se, mean + se, color="0.8", lw=0, zorder=-1)
 

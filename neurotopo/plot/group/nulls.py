@@ -8,16 +8,18 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from neurotopo.analysis.group.jackknife import REPLICATES, mean_and_error
 from neurotopo.plot.group.series import (
     METRIC_LABELS,
     finish,
-    mean_and_se,
     null_bounds,
     of_region,
     region_panels,
     split_series,
+    subject_means,
 )
 from neurotopo.plot.style import as_text, note_simulation, region_colors
+from neurotopo.schema.responses import is_simulated
 
 _NULL_COLORS = ("#b9b9b9", "#e3bd69")
 
@@ -37,8 +39,9 @@ def plot_against_null(
         One for each region.
     """
     series = split_series(values, "values", needs=["roi"])
-    further = [dim for dim in values.dims if dim not in ("roi", "subject")]
+    further = [dim for dim in values.dims if dim not in ("roi", *REPLICATES)]
     bounds = xr.Dataset() if null is None else null_bounds(null)
+    bounds = bounds.expand_dims([d for d in further if d in bounds.coords and d not in bounds.dims])
     if set(bounds.dims) - {"null", "roi", *further}:
         raise ValueError(f"null is on {tuple(bounds.dims)}. Select the part for these values.")
     bounds = bounds.reindex({dim: values[dim].values for dim in further if dim in bounds.dims})
@@ -47,8 +50,8 @@ def plot_against_null(
     legend: dict[str, Artist] = {}
     for ax, roi, color in zip(axes, regions, region_colors(regions).values(), strict=True):
         rows = np.arange(len(series))
-        dots = np.array([own.sel(roi=roi) for own in series.values()])
-        means = [mean_and_se(own.sel(roi=roi))[0] for own in series.values()]
+        dots = np.array([subject_means(own.sel(roi=roi)) for own in series.values()])
+        means = [mean_and_error(own.sel(roi=roi))[0] for own in series.values()]
         ax.plot(dots.ravel(), rows.repeat(dots.shape[1]), "o", ms=3, color=color, alpha=0.5)
         ax.plot(means, rows, "D", ms=6, color=color, mec="black")
         (legend["Mean of subjects"],) = ax.plot([], [], "D", ms=6, color="white", mec="black")
@@ -61,7 +64,9 @@ def plot_against_null(
             legend[label] = ax.barh(at, high - low, left=low, ec=style["color"], **style)[0]
         ax.use_sticky_edges = False
         ax.set_yticks(rows, map(as_text, series))
-        ax.set_ylim(len(series) - 0.5, -0.5)
+        ax.set_ylim(
+            len(series) - 0.5 + 0.5 * is_simulated(values, bounds), -0.5
+        )  # room for the mark
         finish(
             ax, legend if ax is axes[-1] else {}, title=roi, xlabel=METRIC_LABELS.get(name, name)
         )

@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from neurotopo.analysis.group.jackknife import REPLICATES
 from neurotopo.plot.style import as_text, panel_grid
 from neurotopo.schema.options import examples
 
@@ -27,7 +28,7 @@ def split_series(
             f"{name} must be a DataArray, but is a {type(values).__name__}. Choose one variable of "
             "a Dataset, or convert a table with .set_index([...])[column].to_xarray()."
         )
-    further = [dim for dim in values.dims if dim not in (*needs, *allows, "subject")]
+    further = [dim for dim in values.dims if dim not in (*needs, *allows, *REPLICATES)]
     if not set(needs) <= set(values.dims) or len(further) > 1 or not values.size:
         raise ValueError(
             f"{name} must have the dimensions {examples(needs)}, optionally "
@@ -45,11 +46,9 @@ def with_subjects(values: xr.DataArray) -> xr.DataArray:
     return values if "subject" in values.dims else values.expand_dims("subject")
 
 
-def mean_and_se(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
-    """Over the subjects that have a value. One subject has no standard error."""
-    n = values.count("subject")
-    mean = values.sum("subject") / n.where(n > 0)
-    return mean, (((values - mean) ** 2).sum("subject") / (n * (n - 1)).where(n > 1)) ** 0.5
+def subject_means(values: xr.DataArray) -> xr.DataArray:
+    """For dots only: these are not independent, so an error must not be worked out from them."""
+    return values.mean([dim for dim in REPLICATES[1:] if dim in values.dims])
 
 
 def of_region(data: Any, roi: Any, name: str) -> Any:

@@ -4,7 +4,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from neurotopo.plot.group.series import mean_and_se, split_series
+from neurotopo.analysis.group.jackknife import mean_and_error
+from neurotopo.plot.group.series import split_series, subject_means
 from neurotopo.plot.style import as_text, axes_or_new, note_simulation
 
 
@@ -20,11 +21,13 @@ def plot_shares(shares: xr.DataArray, *, ax: Axes | None = None) -> Axes:
             f"shares must be one table, on 'roi', 'network' and 'subject', but has {shares.dims}. "
             "Draw each on an `ax` of its own."
         )
-    table = 100 * next(iter(series.values())).transpose("roi", "network", "subject")
-    mean, se = (part.values for part in mean_and_se(table))
+    table = 100 * next(iter(series.values())).transpose("roi", "network", ...)
+    mean, se, _ = (part.values for part in mean_and_error(table))
     n_regions, n_networks = mean.shape
     chance = table.coords.get("chance", xr.DataArray(1 / n_networks)).broadcast_like(table)
-    relative = mean / (100 * chance.mean("subject").transpose("roi", "network").values)
+    relative = mean / (
+        100 * subject_means(chance).mean("subject").transpose("roi", "network").values
+    )
 
     ax = axes_or_new(ax, (2.6 + 1.1 * n_networks, 1.4 + 0.6 * n_regions))
     image = ax.imshow(relative, cmap="RdBu_r", vmin=0, vmax=2, aspect="auto")

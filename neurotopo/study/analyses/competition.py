@@ -16,8 +16,9 @@ from neurotopo.study.analyses.mappings import mapping_cost
 from neurotopo.study.engine.tasks import Task
 from neurotopo.study.report.parts import Picture, Section
 from neurotopo.study.report.results import Results, as_array, where
-from neurotopo.study.responses import Responses, only_images
+from neurotopo.study.responses import Responses
 from neurotopo.study.settings import Settings, blaming
+from neurotopo.study.splits import only_images, plan_splits
 
 
 class Competition(Options):
@@ -50,7 +51,7 @@ class Competition(Options):
                             f"needs {n_each:,} units of {name!r}, which has {task.shape[0]:,}; "
                             "lower n_units"
                         )
-                split = responses.split(subject)
+                split = plan_splits(responses, subject)[0]
             task = Task(
                 competition,
                 f"competition {pool} for subject {subject}",

@@ -10,6 +10,7 @@ import xarray as xr
 from pydantic import PositiveInt
 
 import neurotopo as nt
+from neurotopo.analysis.group.jackknife import SEED
 from neurotopo.datasets.subjects import stack_subjects
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.study.analyses.interface import Analysis, Options
@@ -18,6 +19,7 @@ from neurotopo.study.report.parts import Picture, Section
 from neurotopo.study.report.results import Results, as_array, by_alpha, tells_apart_by_alpha
 from neurotopo.study.responses import Responses
 from neurotopo.study.settings import Names, Settings, blaming
+from neurotopo.study.splits import only_images, plan_splits
 
 _SCORES = ("r2", "r", "r2_normalized", "r_normalized")
 
@@ -36,23 +38,30 @@ class Encoding(Options):
                 responses.activations(name, subject, one_layer=False),
             )
             with blaming("analyses.encoding"):
-                inputs = {"features": model.task, "brain": brain, "split": responses.split(subject)}
+                splits = plan_splits(responses, subject)
             n_layers = len(model.layers)
             cost = fit_cost(
                 model.task.shape[0] // n_layers, *brain.shape, self.n_components, n_layers
             )
             parameters = {"n_components": self.n_components, "seed": seed}
-            title = f"encode subject {subject} from {name}"
-            responses.plan.add(Task(encoding, title, parameters, inputs, cost), model.tags)
+            for number, split in enumerate(splits):
+                inputs = {"features": model.task, "brain": brain, "split": split}
+                task = Task(
+                    encoding, f"encode subject {subject} from {name}", parameters, inputs, cost
+                )
+                responses.plan.add(task, {**model.tags, "split": number})
         if self.subject_ceiling and len(brains) > 1:
             with blaming("analyses.encoding.subject_ceiling"):
-                split = responses.split()
+                splits = plan_splits(responses)
             tasks = [brain.task for brain in brains.values()]
-            n_voxels = sum(task.shape[0] for task in tasks)
-            cost = fit_cost(n_voxels, n_voxels, sum(split.shape), None, len(brains))
-            title = "predict subjects from the others"
-            task = Task(ceiling, title, {"seed": seed}, {"split": split, "brains": tasks}, cost)
-            responses.plan.add(task, {})
+            n_voxels, title = (
+                sum(task.shape[0] for task in tasks),
+                "predict subjects from the others",
+            )
+            for number, split in enumerate(splits):
+                cost = fit_cost(n_voxels, n_voxels, sum(split.shape), None, len(brains))
+                task = Task(ceiling, title, {"seed": seed}, {"split": split, "brains": tasks}, cost)
+                responses.plan.add(task, {"split": number})
 
 
 def fit_cost(
@@ -70,18 +79,20 @@ def encoding(
 ) -> xr.Dataset:
     # The report gives the share of penalties at an edge as a column, in place of the warning.
     options |= {"best_layer": "roi", "warn": False, "progress": False}
+    features, brain = (only_images(each, split | True) for each in (features, brain))
     return nt.encode(features, brain, test=split, **options)
 
 
 def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Dataset:
-    return nt.subject_ceiling(stack_subjects(brains), test=split, seed=seed, progress=False)
+    stacked = stack_subjects([only_images(each, split | True) for each in brains])
+    return nt.subject_ceiling(stacked, test=split, seed=seed, progress=False)
 
 
 def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
     table, limits = (results.table(job, _by_region) for job in (encoding, ceiling))
     if table.empty:
         return
-    rows = table.drop(columns=["objective", "alpha", "subject"])
+    rows = table.drop(columns=["objective", "alpha", SEED, "subject", "split"])
     means = rows.groupby(["network", "roi"], sort=False).mean(numeric_only=True).reset_index()
     name = "r2_normalized" if "r2_normalized" in table else "r2"
     band = as_array(limits, ["roi", "subject"], name) if name in limits else None

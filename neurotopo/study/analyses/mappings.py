@@ -12,7 +12,9 @@ import xarray as xr
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 import neurotopo as nt
-from neurotopo.analysis.nulls.replicates import NULLS
+from neurotopo.analysis.group.jackknife import SEED, SOURCE
+from neurotopo.analysis.nulls.groups import Role, seen_by
+from neurotopo.analysis.nulls.replicates import NULLS, null_models
 from neurotopo.schema.mappings import dim_of
 from neurotopo.schema.responses import mark_simulated
 from neurotopo.study.analyses.interface import Analysis, Options
@@ -26,36 +28,39 @@ from neurotopo.study.report.parts import (
     mean_as_text,
 )
 from neurotopo.study.report.results import Results, as_array, by_alpha, tells_apart_by_alpha, where
-from neurotopo.study.responses import Responses, only_images
+from neurotopo.study.responses import Activations, Brain, Responses
 from neurotopo.study.settings import Names, Settings, blaming, each_once, one_or_more
+from neurotopo.study.splits import only_images, plan_splits
 
 Algorithm = Literal["assign", "assign_smooth"]
 Algorithms = Annotated[list[Algorithm], BeforeValidator(one_or_more), AfterValidator(each_once)]
 
 CONDITION = ["analysis", "algorithm", "network"]
 CLUSTERED_IF = {"entropy": "less", "ripley_k": "greater", "n_clusters": "two-sided"}
+_REPLICATES_PER_TASK = 10
+_OBSERVED = -1  # in place of a replicate's number, for the value that they are compared with
 _SOLVE_SECONDS_PER_PAIR = 1.6e-9
 _ITERATION_SECONDS_PER_PAIR = 5.5e-9
 
 
 class BrainToBrain(Options):
     algorithms: Algorithms = Field(default=["assign", "assign_smooth"])
-    null_replicates: NonNegativeInt = 19
+    null_replicates: NonNegativeInt = 99
 
     def plan(self, responses: Responses) -> None:
-        brains, radius = responses.brains, responses.study.prior.brain_radius
+        brains = responses.brains
         with blaming("analyses.brain_to_brain"):
             if len(brains) < 2:
                 raise ValueError("needs two or more subjects")
             self._require_placed_brains(responses)
-            split = responses.split()
+            splits = plan_splits(responses)
         for algorithm in self.algorithms:
             for target, source in itertools.permutations(brains, 2):
                 tags: dict = {"analysis": "brain_to_brain", "algorithm": algorithm, "network": ""}
                 tags |= {"source_subject": source, "subject": target}
-                sides = {"source": brains[source].task, "target": brains[target].task}
                 title = f"subject {source} to subject {target}"
-                self._add(responses, sides | {"split": split}, radius, tags, title)
+                role = {"subjects": [str(source), str(target)]}
+                self._add(responses, brains[source], brains[target], splits, role, tags, title)
 
     def _require_placed_brains(self, responses: Responses) -> None:
         for subject, brain in responses.brains.items():
@@ -78,27 +83,49 @@ class BrainToBrain(Options):
                 check_radius(places, prior.sheet_radius, "prior.sheet_radius")
 
     def _add(
-        self, responses: Responses, inputs: dict, radius: float | None, tags: dict, title: str
+        self,
+        responses: Responses,
+        source: Brain,
+        target: Brain | Activations,
+        splits: list[Task],
+        role: dict,
+        tags: dict,
+        title: str,
     ) -> None:
         plan, prior, seed = responses.plan, responses.study.prior, responses.study.seed
         options, n_iterations, title = None, 0, f"{title} ({tags['algorithm']})"
         if tags["algorithm"] == "assign_smooth":
+            radius = prior.brain_radius if isinstance(target, Brain) else prior.sheet_radius
             options = {"source_radius": prior.brain_radius, "target_radius": radius}
             options |= {"cutoff": prior.cutoff, "max_iter": (n_iterations := prior.max_iter)}
-        (n_sources, _), (n_targets, _), (n_fit, n_test) = (task.shape for task in inputs.values())
+        sides = {"source": source.task, "target": target.task}
+        (n_sources, _), (n_targets, _), (n_fit, n_test) = (
+            t.shape for t in (*sides.values(), splits[0])
+        )
         cost = partial(mapping_cost, n_sources, n_targets, n_fit, n_iterations)
-        fitted = Task(mapping, f"map {title}", {"prior": options}, inputs, cost())
-        inputs = inputs | {"mapping": plan.add(fitted, tags)}
         size = 4.0 * (n_sources + n_targets) * (n_fit + n_test)
         scoring = Cost(2 * size, 0.2 + 1e-8 * n_sources * n_targets + size / BYTES_PER_SECOND)
-        plan.add(Task(measure, f"measure {title}", {"seed": seed}, inputs, scoring), tags)
-        inputs = {name: task for name, task in inputs.items() if name != "split"}
-        for name, index in itertools.product(NULLS, range(self.null_replicates if options else 0)):
-            which = {"null": name, "index": index}
-            task = Task(
-                null, f"{name} null {index} of {title}", which | {"seed": seed}, inputs, cost(2)
+        fits = []
+        for number, split in enumerate(splits):
+            inputs, own = sides | {"split": split}, tags | {"split": number}
+            fits.append(
+                plan.add(Task(mapping, f"map {title}", {"prior": options}, inputs, cost()), own)
             )
-            plan.add(task, tags | which)
+            inputs = inputs | {"mapping": fits[-1]}
+            plan.add(Task(measure, f"measure {title}", {"seed": seed}, inputs, scoring), own)
+
+        has_map = target.places is not None and "z" not in target.places.coords
+        names = NULLS if has_map else NULLS[:1] if isinstance(target, Brain) else ()
+        inputs, (memory, seconds, _) = sides | {"split": splits[0], "mapping": fits[0]}, cost(2)
+        for name, start in itertools.product(
+            names, range(0, self.null_replicates, _REPLICATES_PER_TASK)
+        ):
+            stop = min(start + _REPLICATES_PER_TASK, self.null_replicates)
+            which = {"name": name, "start": start, "stop": stop, "seed": seed, **role}
+            each = seconds if options or name == "images" else scoring.seconds
+            label = f"{name} nulls {start} to {stop - 1} of {title}"
+            task = Task(null, label, which, inputs, Cost(memory, (stop - start) * each))
+            plan.add(task, tags | {"null": name})
 
 
 class ModelToBrain(BrainToBrain):
@@ -109,19 +136,20 @@ class ModelToBrain(BrainToBrain):
         names = responses.study.needed_networks(self.networks, "analyses.model_to_brain")
         with blaming("analyses.model_to_brain"):
             self._require_placed_brains(responses)
+            splits = {subject: plan_splits(responses, subject) for subject in responses.brains}
+        codes = seen_by([pd.Index(own[0].parameters["fit"]) for own in splits.values()])
         for name in names:
             for number, (subject, brain) in enumerate(responses.brains.items()):
                 model = responses.activations(name, subject, one_layer=True)
-                with blaming("analyses.model_to_brain"):
-                    if not number:
+                if not number:
+                    with blaming("analyses.model_to_brain"):
                         self._require_places(responses, model.places, f"the units of {name!r}")
-                    # As in the authors' code, the units are the targets.
-                    inputs = {"source": brain.task, "target": model.task}
-                    inputs["split"] = responses.split(subject)
-                radius, title = responses.study.prior.sheet_radius, f"subject {subject} to {name}"
+                role = {} if codes[number] is None else {"seen_by": codes[number].tolist()}
                 for algorithm in self.algorithms:
                     tags = {"analysis": "model_to_brain", "algorithm": algorithm, **model.tags}
-                    self._add(responses, inputs, radius, tags, title)
+                    # As in the authors' code, the units are the targets.
+                    title = f"subject {subject} to {name}"
+                    self._add(responses, brain, model, splits[subject], role, tags, title)
 
 
 def mapping_cost(
@@ -173,9 +201,32 @@ def measure(
     return mark_simulated(result, mapping)
 
 
-def null(mapping: xr.Dataset, source: xr.DataArray, target: xr.DataArray, **which: Any) -> Any:
-    replicate = nt.null_mapping(mapping, source, target, progress=False, **which)
-    return _by_metric(_topography(replicate, which["seed"])).rename("value")
+def null(
+    mapping: xr.Dataset,
+    source: xr.DataArray,
+    target: xr.DataArray,
+    split: xr.DataArray,
+    name: str,
+    start: int,
+    stop: int,
+    seed: int,
+    **role: Any,
+) -> xr.DataArray:
+    """This mapping's part of what `nt.null_mappings` does for the whole group."""
+    source, target = only_images(source, ~split), only_images(target, ~split)
+    (model,) = null_models(mapping, source, target, [name], seed, None, False, Role(**role))
+    found = {}
+    for index in [*[None] * (start == 0), *range(start, int(min(stop, model.n_available(name))))]:
+        replicate = model.replicate(name, index)
+        metrics = _topography(replicate, seed) if _is_placed(replicate, "target") else {}
+        if name == "images" and dim_of(mapping, "target") == "voxel":
+            metrics["correspondence"] = nt.correspondence(replicate)
+        found[_OBSERVED if index is None else index] = _by_metric(metrics)
+    if not found:  # a time series has run out of lags
+        return xr.DataArray(np.empty(0), dims="replicate", name="value")
+    return (
+        xr.concat(found.values(), "replicate").assign_coords(replicate=list(found)).rename("value")
+    )
 
 
 def _is_placed(fitted: xr.Dataset, side: str) -> bool:
@@ -206,51 +257,53 @@ def _report(
     table = results.table(measure, lambda data: data[["value", "reason"]])
     if table.empty:
         return
-    tested = _against_nulls(table, results.table(null))
-    # The prior clusters even noise, so a smooth mapping's clustering is shown only with a null.
+    nulls = results.table(null)
+    tested = _against_nulls(nulls, CLUSTERED_IF)
+    # Unrelated sides cluster too, if each is smooth or the prior is used, so that needs a null.
     with_null = set(map(tuple, tested[CONDITION].to_numpy())) if len(tested) else set()
     has_null = np.array([tuple(key) in with_null for key in table[CONDITION].to_numpy()])
-    is_claim = table["metric"].isin(CLUSTERED_IF) & (table["algorithm"] == "assign_smooth")
-    table = table[has_null | ~is_claim]
+    table = table[has_null | ~table["metric"].isin(CLUSTERED_IF)]
     if brain_to_brain:
-        yield _between_brains(brain_to_brain, results, table)
+        agreement = _against_nulls(nulls, {"correspondence": "greater"})
+        yield _between_brains(study, brain_to_brain, results, table, agreement)
     if model_to_brain:
         yield _onto_models(study, model_to_brain, results, table)
-    yield _topography_section(results, table, tested)
+    yield _topography_section(study, results, table, tested)
 
 
-def _against_nulls(table: pd.DataFrame, nulls: pd.DataFrame) -> pd.DataFrame:
-    """Each condition's mean over its mappings, against the replicates that all of them have."""
+def _against_nulls(nulls: pd.DataFrame, alternatives: dict[str, str]) -> pd.DataFrame:
+    """Each condition's mean over its mappings. An analysis's conditions are corrected together."""
     frames = []
-    for key, rows in nulls.groupby([*CONDITION, "metric"], sort=False) if len(nulls) else ():
-        tags = dict(zip([*CONDITION, "metric"], key, strict=True))
-        observed, rows = (_with_members(part) for part in (where(table, **tags), rows))
-        rows = rows[rows["member"].isin(observed["member"])].rename(columns={"index": "replicate"})
-        n_mappings = observed["member"].nunique()
-        rows = rows[
-            rows.groupby(["null", "replicate"])["member"].transform("nunique") == n_mappings
-        ]
-        if len(rows):
-            test = nt.compare_group_to_null(
-                as_array(observed, ["roi", "member"], "value"),
-                as_array(rows, ["null", "replicate", "roi", "member"], "value"),
-                over="member",
-                alternative=CLUSTERED_IF[str(tags["metric"])],
-            )
-            found = test.drop_dims("replicate").to_dataframe().reset_index()
-            frames.append(pd.DataFrame(tags | {"n_mappings": n_mappings}, found.index).join(found))
+    nulls = nulls[nulls["metric"].isin(alternatives)] if len(nulls) else nulls
+    for _, rows in nulls.groupby("analysis", sort=False) if len(nulls) else ():
+        subjects = rows.filter(["subject", SOURCE]).dropna(axis=1).columns.tolist()
+        codes = {"member": subjects, "condition": CONDITION}
+        rows = rows.assign(
+            **{n: rows.groupby(keys, sort=False).ngroup() for n, keys in codes.items()}
+        )
+        values = as_array(
+            rows, ["condition", "metric", "null", "roi", "member", "replicate"], "value"
+        )
+        if _OBSERVED not in values["replicate"]:
+            continue
+        observed, replicates = (
+            values.sel(replicate=_OBSERVED, drop=True),
+            values.drop_sel(replicate=_OBSERVED),
+        )
+        test = nt.compare_group_to_null(
+            observed, replicates, over="member", alternative=alternatives
+        )
+        test["n_mappings"] = observed.count("member")
+        found = test.drop_dims("replicate").to_dataframe(observed.dims[:-1]).reset_index()
+        conditions = rows[["condition", *CONDITION]].drop_duplicates()
+        frames.append(conditions.merge(found[found["n_mappings"] > 0]).drop(columns="condition"))
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
-def _with_members(rows: pd.DataFrame) -> pd.DataFrame:
-    subjects = rows.filter(["subject", "source_subject"]).dropna(axis=1)
-    return rows.assign(member=list(map(repr, subjects.to_numpy().tolist()))).sort_values("member")
-
-
-def _per_subject(table: pd.DataFrame, metric: str, **wanted: Any) -> pd.DataFrame:
-    """One value for each subject, region and condition: the mean over any source subjects."""
+def _of_metric(table: pd.DataFrame, metric: str, **wanted: Any) -> pd.DataFrame:
+    """A row for each mapping and region: the mean over the splits."""
     rows = where(table, metric=metric, **wanted)
-    keys = [*CONDITION, *(c for c in ("objective", "alpha") if c in rows), "subject", "roi"]
+    keys = [name for name in rows if name not in ("split", "value", "reason")]
     return rows.groupby(keys, sort=False, dropna=False)["value"].mean().reset_index()
 
 
@@ -268,43 +321,59 @@ def _add_viewer(section: Section, title: str, results: Results, tags: Tags) -> N
         section.viewers[title] = fitted, measures["held_out_r"]
 
 
-def _between_brains(options: BrainToBrain, results: Results, table: pd.DataFrame) -> Section:
+def _between_brains(
+    study: Settings,
+    options: BrainToBrain,
+    results: Results,
+    table: pd.DataFrame,
+    tested: pd.DataFrame,
+) -> Section:
     first = results.plan.of_job(mapping)[0].tags
-    pair = {key: first[key] for key in ("analysis", "subject", "source_subject")}
+    pair = {key: first[key] for key in ("analysis", "subject", SOURCE, "split")}
     title = "Subject {source_subject} onto subject {subject}".format(**pair)
     section = Section(
         "brain_to_brain",
         "Brain to brain",
         "Each subject is mapped one to one onto each other, on the images that all saw. "
-        "Algorithm 1 uses the responses alone; Algorithm 2 adds the smoothness prior.",
+        "Algorithm 1 uses the responses alone; Algorithm 2 adds the smoothness prior. "
+        "Unrelated brains can exceed a region’s share, so correspondence is tested only against "
+        "mappings with each subject’s images re-paired."
+        + " That needs null_replicates above 0."
+        * tested.empty,
+        files={"correspondence": tested},
     )
+    if len(tested):
+        caption = "Correspondence against that null; “p corrected” allows for all the rows."
+        section.tables[caption] = tested.drop(columns=["analysis", "metric", "null", "n_mappings"])
     _add_viewer(section, title, results, pair | {"algorithm": options.algorithms[-1]})
     caption = "Each vertex in the colour of its partner’s region."
     draw = partial(_draw_flat_maps, results, pair, title)
     section.pictures.append(Picture(caption, draw, needs_pycortex=True))
-    rows = _per_subject(table, "correspondence")
+    rows = _of_metric(table, "correspondence")
     if rows.empty:
         return section
-    rows["chance"] = _per_subject(table, "chance")["value"]
+    rows["chance"] = _of_metric(table, "chance")["value"]
     named = rows.replace({"algorithm": ALGORITHMS})
     values = as_array(named, ["roi", "subject", "algorithm"], "value")
     section.pictures.append(
         Picture(
             "The share of each region that is matched within the same region. A dot is a target "
-            "subject, averaged over its sources; lines are 95% confidence intervals.",
+            "subject, averaged over its sources; lines are the jackknife’s 95% confidence "
+            "intervals.",
             partial(nt.plot_correspondence, values, chance=as_array(rows, ["roi"], "chance")),
         )
     )
     published = ("56.5 ± 0.7", "62.6 ± 0.7", "58.8 ± 0.4")
     plain, smooth = (where(rows, algorithm=algorithm) for algorithm in ALGORITHMS)
     section.beside_streams("Correspondence, Algorithm 1, %", published, plain, 100)
-    overall = mean_as_text(smooth.groupby("subject")["value"].mean(), 100)
+    overall = mean_as_text(smooth, 100)
     section.published.append(
         Published(FINZI, "Correspondence, Algorithm 2, %", "all", "78", overall)
     )
-    for algorithm, own in rows.groupby("algorithm", sort=False):
-        test = partial(nt.t_test, own, "value", against="chance", by="roi")
-        section.test("Correspondence against chance", algorithm, test)
+    for algorithm, own in rows.groupby("algorithm", sort=False) if study.paper_tests else ():
+        means = own.groupby(["roi", "subject"], sort=False)[["value", "chance"]].mean()
+        test = partial(nt.t_test, means, "value", against="chance", by="roi")
+        section.test("The paper’s test against a region’s share", algorithm, test, is_valid=False)
     if rows["algorithm"].nunique() > 1:
         within = ["algorithm", "roi"] if rows["roi"].nunique() > 1 else ["algorithm"]
         test = partial(nt.repeated_anova, rows, "value", within=within)
@@ -316,7 +385,7 @@ def _onto_models(
     study: Settings, options: ModelToBrain, results: Results, table: pd.DataFrame
 ) -> Section:
     names, subjects = options.networks or list(study.networks), study.data.subject_names()
-    shown = {"analysis": "model_to_brain", "algorithm": options.algorithms[-1]}
+    shown = {"split": 0, "analysis": "model_to_brain", "algorithm": options.algorithms[-1]}
     section = Section(
         "model_to_brain",
         "Model to brain",
@@ -333,7 +402,7 @@ def _onto_models(
         caption = f"{objective or 'The'} networks, for subject {subjects[0]}."
         section.pictures.append(Picture(caption, draw))
     metric = "r_normalized" if (table["metric"] == "r_normalized").any() else "r"
-    scores = _per_subject(table, metric, analysis="model_to_brain")
+    scores = _of_metric(table, metric, analysis="model_to_brain")
     caption = "Correlation of partners on held-out images."
     section.pictures.append(Picture(caption, partial(_draw_scores, scores, metric)))
     for name in names if len(subjects) > 1 else []:
@@ -348,29 +417,32 @@ def _onto_models(
     trained = scores.dropna(subset="alpha") if len(scores) else scores
     for algorithm, rows in trained.groupby("algorithm", sort=False):
         if within := [factor for factor in ("objective", "alpha") if rows[factor].nunique() > 1]:
-            means = rows.groupby(["subject", *within])["value"].mean().reset_index()
+            means = rows.groupby(["subject", SEED, *within], dropna=False)[["value"]].mean()
             test = partial(nt.repeated_anova, means, "value", within=within)
             section.test("Held-out correlation by training", algorithm, test, published)
     return section
 
 
-def _topography_section(results: Results, table: pd.DataFrame, tested: pd.DataFrame) -> Section:
+def _topography_section(
+    study: Settings, results: Results, table: pd.DataFrame, tested: pd.DataFrame
+) -> Section:
     from neurotopo.plot.group.series import METRIC_LABELS
 
     curves = results.table(measure, lambda data: data.get(["source_distance", "chance"]))
     section = Section(
         "topography",
         "Topography, and its nulls",
-        "Lower entropy and higher Ripley’s K mean more clustered; 1 is a shuffled map. Because "
-        "the prior clusters even noise, each smooth mapping is run again in full with its images "
-        "re-paired (the sides are unrelated) and with its positions shuffled (there is no map). "
-        "Bars span those replicates’ group means, or their central 95% given 39 or more. A "
-        "smooth mapping with no null replicates is left out. Algorithm 1 ignores positions, so "
-        "it needs none.",
+        "Lower entropy and higher Ripley’s K mean more clustered; 1 is a shuffled map. Unrelated "
+        "sides cluster too, if each is smooth or the prior is used. So each mapping of the first "
+        "split is run again in full with its images re-paired (the sides are unrelated) and with "
+        "its positions shuffled (there is no map). Bars span those replicates’ group means, or "
+        "their central 95% given 39 or more. A mapping with no null replicates is left out. For a "
+        "time series, the images null is of a window, and so is the value that the table sets "
+        "beside it.",
         files={"mappings": table, "topography": tested, "smoothness": curves},
     )
     for metric in CLUSTERED_IF:
-        if len(rows := _per_subject(table, metric)):
+        if len(rows := _of_metric(table, metric, split=0)):
             nulls = where(tested, metric=metric) if len(tested) else tested
             label, arguments = METRIC_LABELS[metric], (rows, nulls, metric)
             caption = f"{label}. Small dots, where they show, are subjects."
@@ -383,28 +455,31 @@ def _topography_section(results: Results, table: pd.DataFrame, tested: pd.DataFr
         section.pictures.append(Picture(caption, partial(_draw_smoothness, curves)))
     if len(tested):
         caption = (
-            "Group means against their nulls. A claim must beat both, so read “p both”, the larger "
-            "p. It is uncorrected, and one-sided except for clusters."
+            "Group means against their nulls, one-sided except for clusters. A claim must beat "
+            "both, so read “p both”: the larger p, corrected over regions, metrics and networks."
         )
         section.tables[caption] = tested.drop(columns=["null_mean", "n_mappings"])
 
-    entropy, clusters = (_per_subject(table, metric) for metric in ("entropy", "n_clusters"))
+    entropy, clusters = (_of_metric(table, metric) for metric in ("entropy", "n_clusters"))
     models = where(clusters, analysis="model_to_brain")
     for (algorithm, network), rows in models.groupby(["algorithm", "network"], sort=False):
-        test = partial(nt.wilcoxon_test, rows, "value", against=1, by="roi")
-        section.test("Clusters against 1", f"{network} ({algorithm})", test)
+        if study.paper_tests:
+            test = partial(nt.wilcoxon_test, rows, "value", against=1, by="roi")
+            question = "The paper’s test of clusters against 1"
+            section.test(question, f"{network} ({algorithm})", test, is_valid=False)
         if len(brains := where(entropy, analysis="brain_to_brain", algorithm=algorithm)):
             both = pd.concat([where(entropy, network=network, algorithm=algorithm), brains])
+            both = both.drop(columns=SEED)  # this is about the one network
             test = partial(nt.t_test, both, "value", between="analysis", by="roi")
             section.test("Entropy against brain to brain", f"{network} ({algorithm})", test)
     smooth = where(table, algorithm="assign_smooth")
-    brains = _per_subject(smooth, "entropy", analysis="brain_to_brain")
+    brains = _of_metric(smooth, "entropy", analysis="brain_to_brain")
     section.beside_streams("Entropy, brain to brain", ("0.89 ± 0.004",), brains)
     if "objective" in smooth:
         smooth = smooth.assign(objective=smooth["objective"].fillna("").astype(str).str.lower())
-        rows = _per_subject(smooth, "entropy", objective="supervised", alpha=0.5)
+        rows = _of_metric(smooth, "entropy", objective="supervised", alpha=0.5)
         section.beside_streams("Entropy, supervised, α = 0.5", ("0.83 ± 0.008",), rows)
-        rows = _per_subject(smooth, "n_clusters", objective="simclr", alpha=0.25)
+        rows = _of_metric(smooth, "n_clusters", objective="simclr", alpha=0.25)
         published = ("1.375 ± 0.17", "1.5 ± 0.18", "1.375 ± 0.43")
         section.beside_streams("Clusters, SimCLR, α = 0.25", published, rows)
     return section

@@ -10,11 +10,12 @@ import xarray as xr
 from pydantic import Field, PositiveInt
 
 import neurotopo as nt
+from neurotopo.schema.independence.dependence import Dependence, declared_serial
 from neurotopo.schema.labels import images_by_category, require_two_categories
 from neurotopo.schema.responses import MIN_IMAGES, mark_simulated, point_dim
 from neurotopo.study.analyses.interface import Analysis, Options
 from neurotopo.study.engine.tasks import PRODUCTS_PER_SECOND, Cost, Task
-from neurotopo.study.report.parts import GOPNARAYAN, Picture, Published, Section, mean_as_text
+from neurotopo.study.report.parts import GOPNARAYAN, Picture, Published, Section
 from neurotopo.study.report.results import Results, where
 from neurotopo.study.responses import Responses, image_list
 from neurotopo.study.settings import Names, Place, Settings, blaming
@@ -40,7 +41,9 @@ class Similarity(Options):
         with blaming("analyses.similarity"):
             for brain in brains.values():
                 brain.require_regions(regions, "regions")
-            labelled = plan.add(Task(labels, "list categories", self._labels(responses)), {})
+            parameters, n_unseen = self._labels(responses)
+        labelled = plan.add(Task(labels, "list categories", parameters), {"n_unseen": n_unseen})
+        serial = declared_serial(*(brain.sample for brain in brains.values()))
         n_images = len(labelled.parameters["images"])
         counts = self.model_dump(include={"n_permutations", "n_bootstraps"})
 
@@ -52,10 +55,10 @@ class Similarity(Options):
 
         def add_tests(network: str, rdms: list[Task], n_stages: int, is_ordered: bool) -> None:
             cost = _resampling_cost(n_images, n_stages * len(rdms), sum(counts.values()))
-            parameters = counts | {"seed": responses.study.seed}
+            options = counts | {"seed": responses.study.seed, "serial": serial}
             for job in (contrast, trend) if is_ordered and n_stages > 1 else (contrast,):
                 title = f"category {job.__name__} in {network or 'the brain'}"
-                task = Task(job, title, parameters, {"rdms": rdms, "labels": labelled}, cost)
+                task = Task(job, title, options, {"rdms": rdms, "labels": labelled}, cost)
                 plan.add(task, {"system": "network" if network else "brain", "network": network})
 
         rdms = [add_rdms(f"subject {s}", brain.task, regions) for s, brain in brains.items()]
@@ -70,12 +73,13 @@ class Similarity(Options):
             task = Task(rdm_comparison, title, {}, {"rdms": rdms, "model": own}, cost)
             plan.add(task, {"network": name})
 
-    def _labels(self, responses: Responses) -> dict[str, list]:
-        """Of the images that every subject saw."""
+    def _labels(self, responses: Responses) -> tuple[dict[str, list], int]:
+        """Those of the images that every subject saw, and how many were of none that any saw."""
         table = nt.read_labels(self.labels, column=self.column).to_series()
         seen = reduce(pd.Index.union, (brain.images for brain in responses.brains.values()))
         if seen.inferred_type == "string":
             table.index = table.index.astype(str)  # a table cannot say that 7 is meant as text
+        n_unseen = int((~table.index.isin(seen)).sum())
         if self.drop_unseen and table.index.isin(seen).any():
             table = table[table.index.isin(seen)]
         chosen = self.categories and [name.casefold() for name in self.categories]
@@ -87,11 +91,8 @@ class Similarity(Options):
         members = {name: images.intersection(common) for name, images in members.items()}
         require_two_categories(members, MIN_IMAGES, "labels")
         table = table[pd.Index.union(*members.values())].sort_index()
-        return {
-            "images": table.index.tolist(),
-            "names": table.tolist(),
-            "categories": list(members),
-        }
+        found = {"images": table.index.tolist(), "names": table.tolist()}
+        return found | {"categories": list(members)}, n_unseen
 
 
 def _resampling_cost(n_images: int, n_rdms: int, n_resamples: int) -> Cost:
@@ -104,7 +105,7 @@ def labels(images: list, names: list[str], categories: list[str]) -> xr.DataArra
 
 
 def rdm(responses: xr.DataArray, labels: xr.DataArray, stages: list[str]) -> xr.DataArray:
-    responses = responses.sel(image=labels["image"].values)
+    responses = responses.isel(image=np.isin(responses["image"], labels["image"]))
     dim = point_dim(responses)
     by = "roi" if dim == "voxel" else "layer"
     names = np.broadcast_to(responses.coords.get(by, stages[0]), responses.sizes[dim])
@@ -113,13 +114,13 @@ def rdm(responses: xr.DataArray, labels: xr.DataArray, stages: list[str]) -> xr.
 
 
 def contrast(rdms: list[xr.DataArray], labels: xr.DataArray, **options: Any) -> xr.Dataset:
-    mean = _stacked(rdms).mean("subject")
+    mean = _mean(rdms, options.pop("serial"))
     options |= {"distributions": True, "paper_tests": True, "progress": False, **labels.attrs}
     return nt.category_contrast(mean, labels, **options).assign(rdm=mean.reset_coords(drop=True))
 
 
 def trend(rdms: list[xr.DataArray], labels: xr.DataArray, **options: Any) -> xr.Dataset:
-    mean = _stacked(rdms).mean("subject")
+    mean = _mean(rdms, options.pop("serial"))
     options |= {"stages": mean["stage"].values.tolist(), "progress": False, **labels.attrs}
     result = nt.category_trend(mean, labels, **options)
     effects = ["|d|" if name == "d" else name for name in result["effect"].values]
@@ -131,18 +132,36 @@ def rdm_comparison(rdms: list[xr.DataArray], model: xr.DataArray) -> xr.DataArra
     return nt.compare_rdms(brains, model.rename(stage="layer"), progress=False).rename("rho")
 
 
+def _mean(rdms: list[xr.DataArray], serial: bool | None) -> xr.DataArray:
+    """Over subjects, with the runs and the order in time that they share."""
+    mean = _stacked(rdms).mean("subject")
+    shared = Dependence.from_coordinates(*rdms)
+    mean.coords["run"] = ("image", shared.run[shared.images.get_indexer(mean["image"].values)])
+    if "frame" in rdms[0].coords:
+        mean.coords["frame"] = rdms[0]["frame"].variable
+    return mean if serial is None else mean.assign_coords(serial=serial)
+
+
 def _stacked(rdms: list[xr.DataArray]) -> xr.DataArray:
     """On `subject`, which for a network has one entry."""
     subjects = [part["subject"].item() if "subject" in part.coords else 0 for part in rdms]
-    stacked = xr.concat([part.reset_coords(drop=True) for part in rdms], "subject")
+    stacked = xr.concat([part.reset_coords(drop=True) for part in rdms], "subject", join="left")
     return mark_simulated(stacked.assign_coords(subject=subjects), *rdms).compute()
 
 
+def _by_stage(result: xr.Dataset) -> xr.Dataset:
+    notes = {name: result.attrs.get(name, "") for name in ("assumed", "reason")}
+    return result.drop_dims(set(result.dims) - {"stage"}).assign(notes)
+
+
 def _report(study: Settings, results: Results, **_: Similarity) -> Iterator[Section]:
-    table = results.table(contrast, lambda data: data.drop_dims(set(data.dims) - {"stage"}))
+    table = results.table(contrast, _by_stage)
     if table.empty:
         return
-    labelled = results.first(labels)
+    tags, labelled = next(results.each(labels))
+    dropped = f"{tags['n_unseen']:,} labels were of images that nobody saw. " * bool(
+        tags["n_unseen"]
+    )
     growth, alike = results.table(trend), results.table(rdm_comparison)
     first, second = labelled.attrs["categories"]
     counts = " and ".join(f"{int((labelled == name).sum()):,} “{name}”" for name in (first, second))
@@ -152,13 +171,13 @@ def _report(study: Settings, results: Results, **_: Similarity) -> Iterator[Sect
     section = Section(
         "similarity",
         "Category contrast",
-        f"Of the labelled images, every subject saw {counts}. "
+        f"Of the labelled images, every subject saw {counts}. {dropped}"
         f"d is positive where “{first}” images correlate more with each other than “{second}” "
         "images do. The brain’s RDMs are the mean over subjects. p comes from permuting the "
         "images’ labels and is corrected over a system’s stages; intervals come from resampling "
         "images.",
         [Picture("d by stage, with 95% intervals.", partial(nt.plot_category_contrast, by_system))],
-        {"Contrasts": table[[*columns, "separation", "p_separation"]]},
+        {"Contrasts": table[[*columns, "separation", "p_separation", "assumed", "reason"]]},
         files={"categories": table, "category_trend": growth, "rdm_comparison": alike},
     )
     for network, data in contrasts.items():
@@ -171,7 +190,9 @@ def _report(study: Settings, results: Results, **_: Similarity) -> Iterator[Sect
         ]
         if not network or study.networks[network].model == "cornet_s":
             for stage, value in (_PUBLISHED_CORNET if network else _PUBLISHED_BRAIN).items():
-                d = mean_as_text(where(table, network=network, stage=stage)["d"].abs())
+                d = "".join(
+                    f"{abs(d):.3f}" for d in where(table, network=network, stage=stage)["d"]
+                )
                 quantity = f"|d| between the categories, in {name}"
                 section.published.append(Published(GOPNARAYAN, quantity, stage, value, d))
     if len(growth):

@@ -22,7 +22,7 @@ from neurotopo.study.engine.tasks import VERSION, Plan
 from neurotopo.study.file import Study
 from neurotopo.study.report.parts import ALGORITHMS, Picture, Section
 from neurotopo.study.report.results import Results
-from neurotopo.study.responses import split
+from neurotopo.study.splits import split
 
 Failures = list[tuple[str, str]]
 _PACKAGES = ("neurotopo", "numpy", "scipy", "xarray", "dask", "zarr", "numba", "torch", "pycortex")
@@ -72,6 +72,9 @@ class _Writer:
         for analysis in ANALYSES:
             if chosen := {k: v for k, v in self.study.chosen().items() if k in analysis.options}:
                 parts += analysis.report(self.study, self.results, **chosen)
+        for part in [] if self.study.paper_tests else parts:
+            for row in part.statistics:
+                del row["paper_p"]
         tables = self._write_tables(parts)
         total = sum(len(part.pictures) + len(part.viewers) for part in parts)
         with progress_bar("Drawing", total, unit="figure", show=progress) as self.bar:

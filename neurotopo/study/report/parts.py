@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from neurotopo.analysis.group.jackknife import SEED, mean_and_error
 from neurotopo.schema.labels import STREAMS
-from neurotopo.study.report.results import where
+from neurotopo.study.report.results import as_array, where
 
 FINZI, GOPNARAYAN = "Finzi et al. 2022 (NSD)", "Gopnarayan et al. 2022 (vim-1)"
 ALGORITHMS = {"assign": "Algorithm 1", "assign_smooth": "Algorithm 2"}
@@ -49,36 +51,44 @@ class Section:
         self,
         question: str,
         condition: object,
-        test: Callable[[], xr.Dataset],
+        test: Callable[..., xr.Dataset],
         published: Mapping[str, str] | None = None,
+        *,
+        is_valid: bool = True,
     ) -> None:
-        """Add a group test, or why it cannot be made. `published` is Finzi et al.'s F by effect."""
+        """Add a group test, or why it cannot be made. `published` is Finzi et al.'s F by effect.
+
+        One that is not valid, and only the paper would make, has `paper_p` alone.
+        """
         try:
-            found = test().to_dataframe().reset_index().to_dict("records")
+            found = test(paper_tests=True).to_dataframe().reset_index().to_dict("records")
         except ValueError as error:
             found = [{"reason": str(error)}]
-        for row in map(_uniform, found):
+        for given in found:
+            row = _uniform(given) | ({} if is_valid else {"p": None, "p_corrected": None})
             self.statistics.append({"question": question, "condition": condition} | row)
-            if published and row["effect"] in published and pd.notna(row["value"]):
+            if published and row["effect"] in published and pd.notna(given["paper_F"]):
                 name = f"{question}: {row['effect']}" + (f" ({condition})" if condition else "")
-                measured = f"F({row['df']}) = {row['value']:.1f}"
-                self.published.append(
-                    Published(FINZI, name, "all", published[row["effect"]], measured)
-                )
+                values = published[str(row["effect"])], f"F = {given['paper_F']:.1f}"
+                self.published.append(Published(FINZI, name, "all", *values))
 
     def beside_streams(
         self, quantity: str, published: Sequence[str], table: pd.DataFrame, scale: float = 1
     ) -> None:
         """Finzi et al.'s values for the first streams, beside the table's `value`."""
         for roi, value in zip(STREAMS, published, strict=False):
-            measured = mean_as_text(where(table, roi=roi)["value"], scale)
+            measured = mean_as_text(where(table, roi=roi), scale)
             self.published.append(Published(FINZI, quantity, roi, value, measured))
 
 
-def mean_as_text(values: pd.Series, scale: float = 1) -> str:
-    values, digits = scale * values.dropna(), 1 if scale > 1 else 3
-    error = f" ± {values.sem():.{digits}f}" if len(values) > 1 else ""
-    return f"{values.mean():.{digits}f}{error}" if len(values) else ""
+def mean_as_text(rows: pd.DataFrame, scale: float = 1) -> str:
+    """The mean of `value` ± its SE over subjects, or over pairs of them."""
+    if rows["value"].isna().all():
+        return ""
+    dims = ["subject", *[SEED] * (SEED in rows and bool(rows[SEED].notna().all()))]
+    mean, se, _ = (scale * float(each) for each in mean_and_error(as_array(rows, dims, "value")))
+    digits = 1 if scale > 1 else 3
+    return f"{mean:.{digits}f}" + ("" if np.isnan(se) else f" ± {se:.{digits}f}")
 
 
 def _uniform(row: dict) -> dict:
@@ -93,6 +103,7 @@ def _uniform(row: dict) -> dict:
         "df": ", ".join(degrees),
         "value": row.get(name),
         "p": row.get("p"),
-        "p_corrected": row.get("p_bonferroni", row.get("p_gg")),
+        "p_corrected": row.get("p_bonferroni"),
+        "paper_p": row.get("paper_p"),
         "reason": row.get("reason", ""),
     }

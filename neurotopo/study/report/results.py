@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from neurotopo.analysis.group.jackknife import SEED, SOURCE
 from neurotopo.store.read import load
 from neurotopo.store.seal import is_store
 from neurotopo.study.engine.tasks import Job, Plan, Tags
@@ -32,6 +33,8 @@ class Results:
         frames = []
         for tags, data in self.each(job):
             if (part := summary(data)) is not None:
+                if isinstance(part, xr.DataArray):
+                    part = part.rename(part.name or "value")
                 rows = part if isinstance(part, pd.DataFrame) else part.to_dataframe().reset_index()
                 rows = rows.drop(columns=["simulated", *tags], errors="ignore")
                 leading = pd.DataFrame(dict(tags), rows.index)
@@ -50,7 +53,12 @@ def where(table: pd.DataFrame, **wanted: Any) -> pd.DataFrame:
 def as_array(
     table: pd.DataFrame, dims: list[str], value: str, name: str | None = None
 ) -> xr.DataArray:
-    """Labels keep the table's order. Rows that share them are averaged."""
+    """Labels keep the table's order. Rows that share them are averaged, as over splits.
+
+    Pairs of subjects stay apart. A row that is of no pair is its subject's with itself.
+    """
+    if "subject" in dims and SOURCE in table and table[SOURCE].notna().any():
+        table, dims = table.fillna({SOURCE: table["subject"]}), [*dims, SOURCE]
     array = table.groupby(dims, sort=False)[value].mean().to_xarray()
     return array.sel({dim: table[dim].dropna().unique().tolist() for dim in dims}).rename(
         name or value
@@ -58,14 +66,14 @@ def as_array(
 
 
 def tells_apart_by_alpha(table: pd.DataFrame, keys: list[str]) -> bool:
-    """Whether α and the objective distinguish all that `keys` do."""
+    """Whether α, the objective and the training seed distinguish all that `keys` do."""
     if "alpha" not in table or table["alpha"].isna().any() or table["alpha"].nunique() < 2:
         return False
-    return len(table[["objective", "alpha"]].drop_duplicates()) == len(
+    return len(table[["objective", "alpha", SEED]].drop_duplicates()) == len(
         table[keys].drop_duplicates()
     )
 
 
 def by_alpha(table: pd.DataFrame, value: str, name: str) -> xr.DataArray:
-    table = table.assign(objective=table["objective"].fillna(""))
-    return as_array(table, ["roi", "subject", "objective", "alpha"], value, name)
+    table = table.fillna({"objective": "", SEED: 0})
+    return as_array(table, ["roi", "subject", SEED, "objective", "alpha"], value, name)

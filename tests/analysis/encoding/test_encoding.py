@@ -9,8 +9,8 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import neurotopo as nt
-from neurotopo.schema.independence import split_images
-from neurotopo.schema.responses import same_images
+from neurotopo.analysis.encoding.folds import plan_split
+from neurotopo.schema.independence.dependence import Dependence
 
 ALPHAS = np.logspace(-1, 4, 8)
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of the grid")
@@ -143,8 +143,8 @@ def test_repeats_never_straddle_a_split(is_stated):
         brain = brain.assign_coords(stimulus=("image", stimulus))
     else:
         features = features.copy(data=features.values[stimulus])
-    images = same_images(features=features, brain=brain)
-    split = split_images(features.T, brain.T, images, test=0.2, folds=5, seed=0)
+    dependence = Dependence.of(features.T, brain.T, same_pictures=features.T)
+    split = plan_split(dependence, test=0.2, folds=5, seed=0)
     parts = [split.test, *np.split(split.train, np.cumsum(split.fold_sizes)[:-1])]
     assert len(split.test) == 24 and sum(len(set(stimulus[part])) for part in parts) == 30
     with pytest.raises(ValueError, match="repeat a stimulus"):

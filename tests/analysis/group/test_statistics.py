@@ -55,7 +55,9 @@ def test_wilcoxon_is_exact_with_ties_and_zeros():
 
 def test_anova_matches_sums_of_squares(values):
     table = shuffled_table(values)
-    result = nt.repeated_anova(table, "r²", within=["my task", "roi"]).to_dataframe()
+    result = nt.repeated_anova(
+        table, "r²", within=["my task", "roi"], paper_tests=True
+    ).to_dataframe()
     result = result.set_index("effect")
     y = values.values
     assert result.F["my task"] == pytest.approx(stats.ttest_rel(*y.mean(axis=2).T).statistic ** 2)
@@ -66,7 +68,7 @@ def test_anova_matches_sums_of_squares(values):
         eigenvalues = np.linalg.eigvalsh(np.cov(centred.T))
         epsilon = eigenvalues.sum() ** 2 / (2 * np.sum(eigenvalues**2))
         expected = [f, 2, 14, stats.f.sf(f, 2, 14), stats.f.sf(f, 2 * epsilon, 14 * epsilon)]
-        found = result.loc[effect, ["F", "df_effect", "df_error", "p", "p_gg"]]
+        found = result.loc[effect, ["F", "df_effect", "df_error", "paper_p", "p"]]
         assert found.tolist() == pytest.approx(expected)
 
 
@@ -111,3 +113,62 @@ def test_an_array_to_compare_with_is_matched_by_label():
     chance = xr.DataArray([0.7, 0.1], {"roi": ["b", "a"]}, "roi")
     expected = stats.ttest_1samp(values, [[0.1], [0.7]], axis=1).statistic
     np.testing.assert_allclose(nt.t_test(agreement, against=chance, by="roi").t, expected)
+
+
+def pairs_of(n, seed=0):
+    values = np.random.default_rng(seed).normal(size=(2, n, n)) + np.arange(n) / n
+    values[:, range(n), range(n)] = np.nan
+    return xr.DataArray(values, {"roi": ["a", "b"]}, ("roi", "subject", "source_subject"), "value")
+
+
+def jackknife(values):
+    n = len(values)
+    means = [np.nanmean(np.delete(np.delete(values, k, 0), k, 1)) for k in range(n)]
+    return np.nanmean(values) / np.sqrt((n - 1) * np.var(means))
+
+
+def test_pairs_of_subjects_get_the_jackknife():
+    pairs = pairs_of(6)
+    result = nt.t_test(
+        shuffled_table(pairs).dropna(), "value", against=0, by="roi", paper_tests=True
+    )
+    result = result.to_dataframe().set_index("roi").loc["a"]
+    assert (result.t, result.df) == (pytest.approx(jackknife(pairs[0].values)), 5)
+    assert result.paper_p == pytest.approx(
+        stats.ttest_1samp(pairs[0].mean("source_subject"), 0).pvalue
+    )
+    t = jackknife((pairs[0] - pairs[1]).values)
+    assert nt.t_test(pairs, between="roi").t.item() == pytest.approx(t)
+    assert nt.repeated_anova(pairs, within="roi").F.item() == pytest.approx(t**2)
+    assert nt.tukey_test(pairs, between="roi").p.item() == pytest.approx(2 * stats.t.sf(abs(t), 5))
+    assert nt.t_test(pairs[0, :2, :2], against=0).p.isnull().all()
+
+
+def test_one_source_for_all_or_a_subjects_own_is_no_pair(values):
+    own = values[:, 0, 0]
+    for source in ("template", own.subject):
+        assert nt.t_test(own.assign_coords(source_subject=source), against=0).p == pytest.approx(
+            stats.ttest_1samp(own, 0).pvalue
+        )
+
+
+def test_training_seeds_are_a_second_random_factor():
+    cells = np.random.default_rng(0).normal(size=(8, 4, 2)) + np.array([0, 1])
+    table = xr.DataArray(cells, dims=("subject", "training_seed", "objective"))
+    differences = cells[..., 0] - cells[..., 1]
+    f1, f2 = (stats.ttest_1samp(differences.mean(axis), 0).statistic ** 2 for axis in (1, 0))
+    expected = stats.f.sf(f1 * f2 / (f1 + f2), 1, (f1 + f2) ** 2 / (f1**2 / 3 + f2**2 / 7))
+    assert nt.repeated_anova(table, within="objective").p.item() == pytest.approx(expected)
+    assert nt.t_test(table, between="objective").p.item() == pytest.approx(expected)
+    with pytest.raises(ValueError, match="cannot allow for both"):
+        nt.wilcoxon_test(table, between="objective")
+
+
+def test_single_precision_ties_are_ties():
+    after, before = (
+        np.array([0.3, 0.5, 0.8, 0.2, 1.0, 0.9]),
+        np.array([0.2, 0.6, 0.7, 0.1, 0.8, 0.6]),
+    )
+    both = xr.DataArray([after, before], dims=("when", "subject"))
+    single, double = (nt.wilcoxon_test(both.astype(kind), between="when") for kind in ("f4", "f8"))
+    assert single.p == double.p == stats.wilcoxon([1, -1, 1, 1, 2, 3]).pvalue

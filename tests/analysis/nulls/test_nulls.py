@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client
-from null_calibration import OPTIONS, clustering, null_test, simulated_pair
+from planted_maps import OPTIONS, clustering, null_test, simulated_pair
 from scipy import stats
 
 import neurotopo as nt
-from neurotopo.analysis.nulls.replicates import NullModel
+from neurotopo.analysis.nulls.replicates import null_models
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,9 @@ def test_a_groups_mean_is_ranked_among_the_replicates_means():
     coords = {"null": ["images", "positions"], "subject": ["a", "b"]}
     replicates = xr.DataArray(values, coords, ("null", "replicate", "subject"))
     result = nt.compare_group_to_null(observed, replicates, alternative="greater")
-    assert (result.observed, result.p.values.tolist(), result.p_both) == (4, [0.5, 0.25], 0.5)
+    assert (result.observed, result.p.values.tolist(), result.p_both) == (4, [2 / 3, 0.25], 2 / 3)
+    alone = nt.compare_group_to_null(observed.where(observed > 3), replicates[..., ::-1])
+    assert (alone.observed, alone.null_mean[0]) == (5, 5 / 3), "the same members on both sides"
     with pytest.raises(ValueError, match="subject"):
         nt.compare_group_to_null(observed, replicates.isel(subject=[0]))
 
@@ -92,9 +94,8 @@ def test_repeats_of_a_stimulus_are_re_paired_together(planted):
     _, brain, sheet = planted
     stimulus = np.r_[np.tile(np.arange(10), 3), np.repeat(np.arange(10, 15), 2)]
     brain = brain.assign_coords(stimulus=("image", stimulus))
-    brain[0] = stimulus
-    model = NullModel.of(nt.assign(brain, sheet), brain, sheet, ["images"], 0, None, False)
-    shown = model._images_repaired(np.random.default_rng(0))[0].values
+    (model,) = null_models(nt.assign(brain, sheet), brain, sheet, ["images"], 0, None, False)
+    shown = stimulus[model.columns("source", 0)]
     assert len(set(zip(stimulus, shown, strict=True))) == 15 and (shown != stimulus).any()
 
 
@@ -109,7 +110,7 @@ def test_planted_topography_is_found():
 
 @pytest.mark.parametrize(("null", "related"), [("images", False), ("positions", True)])
 def test_p_is_uniform_where_a_null_is_true(null, related):
-    """benchmarks/null_calibration.py measures the 5% tail; this needs far fewer mappings."""
+    """benchmarks/calibration.py measures the 5% tail; this needs far fewer mappings."""
     p = []
     for seed in range(40):
         brain, sheet = simulated_pair(seed, related=related, topographic=not related)

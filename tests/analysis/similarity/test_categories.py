@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
+from scipy.ndimage import gaussian_filter1d
 from similarity import CATEGORIES, simulated_study
 
 import neurotopo as nt
@@ -241,3 +242,44 @@ def test_no_growth_is_claimed_for_an_absent_or_constant_effect(planted):
         for seed in range(80)
     ]
     assert (np.mean(np.array(p) <= 0.05, axis=0) <= 0.1).all()
+
+
+def noise_rdm(rng, n_images, pattern=0, **coords):
+    values = rng.normal(size=(100, n_images)) + pattern
+    coords = {"image": range(n_images)} | {name: ("image", own) for name, own in coords.items()}
+    return nt.rdm(xr.DataArray(values, coords, ("voxel", "image")))
+
+
+def test_categories_that_fill_whole_runs_are_not_told_apart_by_the_runs_offsets():
+    rng, run = np.random.default_rng(0), np.arange(80) // 10
+    results = []
+    for _ in range(30):
+        rdm = noise_rdm(rng, 80, 0.3 * rng.normal(size=(100, 8))[:, run], run=run, kind=run % 2)
+        results.append(nt.category_contrast(rdm, "kind", n_permutations=199, n_bootstraps=199))
+    assert sum(result.p_separation <= 0.05 for result in results) <= 4
+    assert abs(np.mean([result.separation for result in results])) < 0.05
+    is_counted = (run[:, None] < run) & (run[:, None] % 2 == 0) & (run % 2 == 0)
+    assert results[-1].mean_first == pytest.approx(1 - rdm.values[is_counted].mean())
+    with pytest.raises(ValueError, match="all lie in one run"):
+        nt.category_contrast(rdm.assign_coords(run=rdm.kind), "kind")
+
+
+def test_blocks_of_a_time_series_are_tested_by_sliding():
+    rng, kind = np.random.default_rng(0), np.random.default_rng(1).permutation(12).repeat(10) % 2
+    slow = gaussian_filter1d(rng.normal(0, 8, (100, 120)), 2)
+    rdm = noise_rdm(rng, 120, slow, kind=kind)
+    result = nt.category_contrast(rdm, "kind", n_bootstraps=199)
+    assert (result.n_permutations, result.p_separation > 0.05) == (40, True)
+    assert result.separation_low < 0 < result.separation_high
+    assert nt.category_contrast(rdm.assign_coords(serial=False), "kind").p_separation < 0.001
+
+
+def test_intervals_for_centred_responses_are_about_as_wide_as_d_varies():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(60):
+        responses = xr.DataArray(rng.normal(size=(100, 24)), dims=("voxel", "image"))
+        rdm = nt.rdm(responses - responses.mean("image")).assign_coords(kind=("image", [0, 1] * 12))
+        result = nt.category_contrast(rdm, "kind", n_permutations=1, n_bootstraps=199)
+        found.append([result.d, result.d_high - result.d_low])
+    d, width = np.transpose(found)
+    assert 1 < width.mean() / (3.92 * d.std()) < 1.8

@@ -137,3 +137,11 @@ def test_errors_name_the_cause():
         nt.rdm(responses[:, :2])
     with pytest.raises(MemoryError, match="1,000,000 images"):
         nt.rdm(xr.DataArray(da.zeros((10, 10**6)), dims=("voxel", "image")))
+
+
+def test_voxels_that_never_vary_are_left_out_but_dead_units_stay():
+    values = np.vstack([np.random.default_rng(0).normal(5, 1, (20, 6)), np.zeros((20, 6))])
+    voxels, units = (nt.rdm(xr.DataArray(values, dims=(dim, "image"))) for dim in ("voxel", "unit"))
+    np.testing.assert_allclose(voxels, 1 - np.corrcoef(values[:20].T), atol=1e-12)
+    np.testing.assert_allclose(units, 1 - np.corrcoef(values.T), atol=1e-12)
+    assert (voxels.n_left_out, units.n_left_out) == (20, 0)

@@ -103,3 +103,13 @@ def test_each_null_spans_its_own_row_by_label():
     assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "a"]
     assert [(bar.get_x(), round(bar.get_y())) for bar in ax.patches] == [(0.1, 0), (0.5, 1)]
     np.testing.assert_array_equal(ax.lines[1].get_xdata(), [2, 4])
+
+
+def test_pairs_of_subjects_get_the_tests_interval():
+    values = random_array(roi=REGIONS, subject=range(5), source_subject=range(5))
+    values = values.where(values.subject != values.source_subject)
+    test = nt.t_test(100 * values[0], against=0)
+    expected = test.difference.item() + test.se.item() * stats.t.ppf([0.025, 0.975], 4)
+    intervals, dots = nt.plot_correspondence(values).collections
+    np.testing.assert_allclose(heights(intervals)[:2], expected)
+    assert len(dots.get_offsets()) == 10

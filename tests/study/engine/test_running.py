@@ -80,15 +80,26 @@ def test_results_equal_direct_calls(study, undisturbed):
     scores = nt.score(direct, a[:, 48:], b[:, 48:])
     assert values["r", "ventral"] == pytest.approx(scores.r.values[b.roi == "ventral"].mean())
 
-    null = xr.concat([nt.load(path) for path in stores(undisturbed, "null")], "k")
-    own = nt.spatial_entropy(nt.null_mapping(direct, a, b, null="images", index=0))
-    assert (abs(null.sel(metric="entropy") - own) < 1e-12).all("roi").sum() == 1
+    a, b = (side.assign_coords(subject=name) for side, name in ((a, "a"), (b, "b")))
+    options = {"source_radius": 8, "target_radius": 8, "max_iter": 12}
+    both = [
+        nt.assign_smooth(one[:, :48], other[:, :48], **options) for one, other in ((a, b), (b, a))
+    ]
+    group = nt.null_mappings(both, [a, b], [b, a], n_replicates=1).null_mean.to_series()
+    tested = pd.read_csv(undisturbed / "tables/topography.csv").query("metric == 'entropy'")
+    assert tested.set_index(["null", "roi"]).null_mean.to_dict() == pytest.approx(group.to_dict())
     assert table.simulated.all()
 
 
 def test_a_rerun_does_only_what_is_missing_or_damaged(study, client, undisturbed):
     assert nt.run_study(study, undisturbed).n_computed == 0
-    (stores(undisturbed, "null")[0] / "data_array/c/0/0").unlink()
+    (stores(undisturbed, "null")[0] / "data_array/c/0/0/0").unlink()
+    assert nt.run_study(study, undisturbed, scheduler=client.scheduler.address).n_computed == 1
+    changed = stores(undisturbed, "null")[0] / "data_array/c/0/0/0"
+    changed.write_bytes(changed.read_bytes()[::-1])
+    (undisturbed / "index.html").unlink()
+    with pytest.raises(OSError, match="Run the study again"):
+        nt.run_study(study, undisturbed)
     assert nt.run_study(study, undisturbed, scheduler=client.scheduler.address).n_computed == 1
 
 
@@ -120,7 +131,7 @@ def test_killing_a_worker_and_then_the_client_changes_nothing(study, client, und
 def test_a_failed_task_is_named_and_stops_no_other(study, client, command, tmp_path):
     nt.save(nt.load(study.parent / "a.zarr") * 0, study.parent / "dead.zarr")
     text = STUDY.replace("b: b.zarr", "b: b.zarr, dead: dead.zarr").replace(
-        "assign_smooth", "assign"
+        "assign_smooth, null_replicates: 1", "assign, null_replicates: 0"
     )
     (path := study.with_name("failing.yaml")).write_text(text)
     result = command("run", path, "--out", tmp_path, "--scheduler", client.scheduler.address)

@@ -1,9 +1,4 @@
-"""How often the nulls reject at 0.05, on simulated smooth mappings with and without an effect.
-
-python benchmarks/null_calibration.py [--pairs 100]
-"""
-
-import argparse
+"""A simulated brain of three bands, and a sheet that may be related to it and may have a map."""
 
 import numpy as np
 import xarray as xr
@@ -13,13 +8,6 @@ import neurotopo as nt
 
 SIDE, N_IMAGES, N_FEATURES = 12, 40, 12
 OPTIONS = {"source_radius": 1.5, "target_radius": 1.5, "max_iter": 3, "progress": False}
-# For each kind of pair: whether the sides share their features, and whether the sheet is a map.
-KINDS = {
-    "unrelated, sheet without a map": (False, False),
-    "unrelated, sheet with a map": (False, True),
-    "related, sheet without a map": (True, False),
-    "related, sheet with a map": (True, True),
-}
 
 
 def simulated_pair(seed, *, related, topographic):
@@ -54,23 +42,3 @@ def null_test(seed, *, related, topographic, **options):
     mapping = nt.assign_smooth(brain, sheet, **OPTIONS)
     options |= {"n_replicates": 19, "alternative": "greater", "seed": seed, "progress": False}
     return nt.null_mappings(mapping, brain, sheet, clustering, **options)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=100)
-    n_pairs = parser.parse_args().pairs
-    for number, (kind, (related, topographic)) in enumerate(KINDS.items()):
-        seeds = range(number * n_pairs, (number + 1) * n_pairs)
-        tests = [null_test(seed, related=related, topographic=topographic) for seed in seeds]
-        passes = np.array([test.p.values <= 0.05 for test in tests])
-        images, positions = passes.mean(axis=0)
-        print(
-            f"{kind:32} K {np.mean([test.observed for test in tests]):.2f}  images {images:6.1%}  "
-            f"positions {positions:6.1%}  both {passes.all(axis=1).mean():6.1%}",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()

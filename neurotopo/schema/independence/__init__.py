@@ -1,0 +1,1 @@
+"""Which images are independent, and so how to split, scramble and resample them."""
