@@ -59,6 +59,7 @@ def test_finzi_runs(tmp_path, monkeypatch):
     study["prior"] = {"brain_radius": 35, "sheet_radius": 1, "max_iter": 2}
     analyses = study["analyses"]
     analyses["brain_to_brain"]["null_replicates"] = 0
+    analyses["competition"]["null_replicates"] = 0
     analyses["model_to_brain"] = {"networks": kept, "null_replicates": 1}
     analyses["encoding"] = {"networks": ["objects", *kept], "n_components": 4}
     monkeypatch.setattr(

@@ -49,7 +49,8 @@ def plot_correspondence(
         regions = values["roi"].values.tolist()
         levels = [100 * float(of_region(xr.DataArray(chance), r, "chance").mean()) for r in regions]
         centres = np.arange(len(regions))
-        legend["Chance"] = ax.hlines(levels, centres - 0.46, centres + 0.46, "black", "dotted")
+        line = ax.hlines(levels, centres - 0.46, centres + 0.46, "black", "dotted")
+        legend["Share of sources"] = line
     ax.set_ylim(0, 100)
     finish(ax, legend, ylabel="Correspondence (%)")
     note_simulation(ax, values)

@@ -39,9 +39,8 @@ def plot_against_alpha(
     brain
         The same metric between brains, on `subject`: a grey band of mean ± SE.
     null
-        Results of `null_mappings`, stacked like `values` or along fewer dimensions: a hatched band
-        from `low` to `high` for each null. Averaged over subjects, it remains the range of a single
-        mapping, which is wider than that of their mean.
+        Results of `null_mappings` for the same group of subjects, stacked like `values` or along
+        fewer dimensions: a hatched band from `low` to `high` for each null.
     axes
         One for each region.
     """

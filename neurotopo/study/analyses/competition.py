@@ -7,14 +7,15 @@ from typing import Annotated, Any, Self
 
 import pandas as pd
 import xarray as xr
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 import neurotopo as nt
 from neurotopo.schema.options import require_choice
 from neurotopo.study.analyses.interface import Analysis, Options
 from neurotopo.study.analyses.mappings import mapping_cost
-from neurotopo.study.engine.tasks import Task
-from neurotopo.study.report.parts import Picture, Section
+from neurotopo.study.engine.tasks import Cost, Task
+from neurotopo.study.nulls import against_nulls, batches, measure_batch, sharing_a_scramble
+from neurotopo.study.report.parts import NO_NULLS, Picture, Section
 from neurotopo.study.report.results import Results, as_array, where
 from neurotopo.study.responses import Responses
 from neurotopo.study.settings import Settings, blaming
@@ -25,6 +26,7 @@ class Competition(Options):
     pools: Annotated[dict[str, Annotated[dict[str, str], Field(min_length=2)]], Field(min_length=1)]
     hypothesis: dict[str, str] = Field(default={})
     n_units: PositiveInt | None = None
+    null_replicates: NonNegativeInt = 99
 
     @model_validator(mode="after")
     def _has_the_same_roles(self) -> Self:
@@ -36,6 +38,9 @@ class Competition(Options):
         return self
 
     def plan(self, responses: Responses) -> None:
+        with blaming("analyses.competition"):
+            splits = {subject: plan_splits(responses, subject)[0] for subject in responses.brains}
+        scrambles = sharing_a_scramble(splits)
         for (pool, members), subject in itertools.product(self.pools.items(), responses.brains):
             names = responses.study.chosen_networks(
                 list(members.values()), "analyses.competition.pools"
@@ -51,34 +56,64 @@ class Competition(Options):
                             f"needs {n_each:,} units of {name!r}, which has {task.shape[0]:,}; "
                             "lower n_units"
                         )
-                split = plan_splits(responses, subject)[0]
-            task = Task(
-                competition,
-                f"competition {pool} for subject {subject}",
-                {"roles": list(members), "n_units": self.n_units, "seed": responses.study.seed},
-                {"brain": brain.task, "split": split, "networks": entrants},
-                mapping_cost(brain.task.shape[0], n_each * len(members), split.shape[0], copies=2),
+            tags, split = {"pool": pool, "subject": subject}, splits[subject]
+            title = f"competition {pool} for subject {subject}"
+            inputs: dict = {"brain": brain.task, "split": split, "networks": entrants}
+            shared = {"roles": list(members), "seed": responses.study.seed}
+            cost = mapping_cost(
+                brain.task.shape[0], n_each * len(members), split.shape[0], copies=2
             )
-            responses.plan.add(task, {"pool": pool, "subject": subject})
+            task = Task(competition, title, shared | {"n_units": self.n_units}, inputs, cost)
+            inputs = inputs | {"mapping": responses.plan.add(task, tags)}
+            for start, stop in batches(self.null_replicates):
+                batch = {"name": "images", "start": start, "stop": stop, **scrambles[subject]}
+                label = f"images nulls {start} to {stop - 1} of {title}"
+                total = Cost(cost.memory, (stop - start) * cost.seconds)
+                task = Task(competition_null, label, shared | batch, inputs, total)
+                responses.plan.add(task, tags | {"null": "images"})
 
 
 def competition(
     brain: xr.DataArray, networks: list, split: xr.DataArray, roles: list[str], **options: Any
 ) -> xr.Dataset:
-    fitted = {r: only_images(units, ~split) for r, units in zip(roles, networks, strict=True)}
+    fitted = _fitted(networks, roles, split)
     return nt.compete(fitted, only_images(brain, ~split), progress=False, **options)
+
+
+def competition_null(
+    mapping: xr.Dataset,
+    brain: xr.DataArray,
+    networks: list,
+    split: xr.DataArray,
+    roles: list[str],
+    **batch: Any,
+) -> xr.DataArray:
+    def shares(replicate: xr.Dataset) -> xr.DataArray:
+        return nt.network_shares(replicate).reset_coords(drop=True).rename(network="metric")
+
+    fitted = _fitted(networks, roles, split)
+    pool = nt.pool_units(fitted, mapping.attrs["n_units"], seed=batch["seed"], progress=False)
+    return measure_batch(shares, mapping, only_images(brain, ~split), pool, **batch)
+
+
+def _fitted(networks: list, roles: list[str], split: xr.DataArray) -> dict[str, xr.DataArray]:
+    return {role: only_images(units, ~split) for role, units in zip(roles, networks, strict=True)}
 
 
 def _report(_: Settings, results: Results, competition: Competition) -> Iterator[Section]:
     shares = _shares(results)
     if shares.empty:
         return
+    tested = against_nulls(results.table(competition_null), ["pool"], "two-sided")
+    tested = tested.rename(columns={"metric": "role"})
     section = Section(
         "competition",
         "Task competition",
         "Equal samples of several networks’ units compete for each subject’s voxels. Unless "
         "n_units is raised, there are as many units as voxels, as in the paper. Each network then "
-        "wins an equal share overall, and only differences between regions mean anything.",
+        "wins an equal share overall, and only differences between regions mean anything. "
+        "What a network shares with these images by chance, it shares in every subject. So shares "
+        "are tested only against competitions with the images re-paired." + NO_NULLS * tested.empty,
         [
             Picture(
                 "The share of each region that goes to each network: mean ± SE.",
@@ -90,8 +125,11 @@ def _report(_: Settings, results: Results, competition: Competition) -> Iterator
                 needs_pycortex=True,
             ),
         ],
-        files={"competition": shares},
+        files={"competition": shares, "competition_nulls": tested},
     )
+    if len(tested):
+        caption = "Mean shares against that null; “p corrected” allows for all the rows."
+        section.tables[caption] = tested.drop(columns=["null", "n_mappings"])
     first = next(iter(competition.pools))
     chosen = shares[shares["role"] == shares["roi"].map(competition.hypothesis)]
     section.beside_streams(
@@ -103,10 +141,10 @@ def _report(_: Settings, results: Results, competition: Competition) -> Iterator
     for pool, rows in shares.groupby("pool", sort=False):
         test = partial(nt.repeated_anova, rows, "share", within=["roi", "role"])
         published = {"roi:role": "F(4, 28) = 9.4"} if pool == first else None
-        section.test("Share by region and network", pool, test, published)
+        section.test("Share by region and network", pool, test, published, is_valid=False)
     if competition.hypothesis and shares["pool"].nunique() > 1:
         test = partial(nt.tukey_test, chosen, "share", between="pool", by="roi")
-        section.test("Hypothesised share by pool", "", test)
+        section.test("Hypothesised share by pool", "", test, is_valid=False)
     yield section
 
 

@@ -13,15 +13,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 import neurotopo as nt
 from neurotopo.analysis.group.jackknife import SEED, SOURCE
-from neurotopo.analysis.nulls.groups import Role, seen_by
-from neurotopo.analysis.nulls.replicates import NULLS, null_models
+from neurotopo.analysis.nulls.replicates import NULLS
 from neurotopo.schema.mappings import dim_of
 from neurotopo.schema.responses import mark_simulated
 from neurotopo.study.analyses.interface import Analysis, Options
 from neurotopo.study.engine.tasks import BYTES_PER_SECOND, PRODUCTS_PER_SECOND, Cost, Tags, Task
+from neurotopo.study.nulls import against_nulls, batches, measure_batch, sharing_a_scramble
 from neurotopo.study.report.parts import (
     ALGORITHMS,
     FINZI,
+    NO_NULLS,
     Picture,
     Published,
     Section,
@@ -37,8 +38,6 @@ Algorithms = Annotated[list[Algorithm], BeforeValidator(one_or_more), AfterValid
 
 CONDITION = ["analysis", "algorithm", "network"]
 CLUSTERED_IF = {"entropy": "less", "ripley_k": "greater", "n_clusters": "two-sided"}
-_REPLICATES_PER_TASK = 10
-_OBSERVED = -1  # in place of a replicate's number, for the value that they are compared with
 _SOLVE_SECONDS_PER_PAIR = 1.6e-9
 _ITERATION_SECONDS_PER_PAIR = 5.5e-9
 
@@ -117,10 +116,7 @@ class BrainToBrain(Options):
         has_map = target.places is not None and "z" not in target.places.coords
         names = NULLS if has_map else NULLS[:1] if isinstance(target, Brain) else ()
         inputs, (memory, seconds, _) = sides | {"split": splits[0], "mapping": fits[0]}, cost(2)
-        for name, start in itertools.product(
-            names, range(0, self.null_replicates, _REPLICATES_PER_TASK)
-        ):
-            stop = min(start + _REPLICATES_PER_TASK, self.null_replicates)
+        for name, (start, stop) in itertools.product(names, batches(self.null_replicates)):
             which = {"name": name, "start": start, "stop": stop, "seed": seed, **role}
             each = seconds if options or name == "images" else scoring.seconds
             label = f"{name} nulls {start} to {stop - 1} of {title}"
@@ -137,19 +133,18 @@ class ModelToBrain(BrainToBrain):
         with blaming("analyses.model_to_brain"):
             self._require_placed_brains(responses)
             splits = {subject: plan_splits(responses, subject) for subject in responses.brains}
-        codes = seen_by([pd.Index(own[0].parameters["fit"]) for own in splits.values()])
+        roles = sharing_a_scramble({subject: own[0] for subject, own in splits.items()})
         for name in names:
             for number, (subject, brain) in enumerate(responses.brains.items()):
                 model = responses.activations(name, subject, one_layer=True)
                 if not number:
                     with blaming("analyses.model_to_brain"):
                         self._require_places(responses, model.places, f"the units of {name!r}")
-                role = {} if codes[number] is None else {"seen_by": codes[number].tolist()}
                 for algorithm in self.algorithms:
                     tags = {"analysis": "model_to_brain", "algorithm": algorithm, **model.tags}
                     # As in the authors' code, the units are the targets.
                     title = f"subject {subject} to {name}"
-                    self._add(responses, brain, model, splits[subject], role, tags, title)
+                    self._add(responses, brain, model, splits[subject], roles[subject], tags, title)
 
 
 def mapping_cost(
@@ -206,27 +201,16 @@ def null(
     source: xr.DataArray,
     target: xr.DataArray,
     split: xr.DataArray,
-    name: str,
-    start: int,
-    stop: int,
-    seed: int,
-    **role: Any,
+    **batch: Any,
 ) -> xr.DataArray:
-    """This mapping's part of what `nt.null_mappings` does for the whole group."""
+    def metrics(replicate: xr.Dataset) -> xr.DataArray:
+        found = _topography(replicate, batch["seed"]) if _is_placed(replicate, "target") else {}
+        if batch["name"] == "images" and dim_of(mapping, "target") == "voxel":
+            found["correspondence"] = nt.correspondence(replicate)
+        return _by_metric(found)
+
     source, target = only_images(source, ~split), only_images(target, ~split)
-    (model,) = null_models(mapping, source, target, [name], seed, None, False, Role(**role))
-    found = {}
-    for index in [*[None] * (start == 0), *range(start, int(min(stop, model.n_available(name))))]:
-        replicate = model.replicate(name, index)
-        metrics = _topography(replicate, seed) if _is_placed(replicate, "target") else {}
-        if name == "images" and dim_of(mapping, "target") == "voxel":
-            metrics["correspondence"] = nt.correspondence(replicate)
-        found[_OBSERVED if index is None else index] = _by_metric(metrics)
-    if not found:  # a time series has run out of lags
-        return xr.DataArray(np.empty(0), dims="replicate", name="value")
-    return (
-        xr.concat(found.values(), "replicate").assign_coords(replicate=list(found)).rename("value")
-    )
+    return measure_batch(metrics, mapping, source, target, **batch)
 
 
 def _is_placed(fitted: xr.Dataset, side: str) -> bool:
@@ -265,39 +249,19 @@ def _report(
     table = table[has_null | ~table["metric"].isin(CLUSTERED_IF)]
     if brain_to_brain:
         agreement = _against_nulls(nulls, {"correspondence": "greater"})
-        yield _between_brains(study, brain_to_brain, results, table, agreement)
+        yield _between_brains(brain_to_brain, results, table, agreement)
     if model_to_brain:
         yield _onto_models(study, model_to_brain, results, table)
-    yield _topography_section(study, results, table, tested)
+    yield _topography_section(results, table, tested)
 
 
 def _against_nulls(nulls: pd.DataFrame, alternatives: dict[str, str]) -> pd.DataFrame:
-    """Each condition's mean over its mappings. An analysis's conditions are corrected together."""
-    frames = []
-    nulls = nulls[nulls["metric"].isin(alternatives)] if len(nulls) else nulls
-    for _, rows in nulls.groupby("analysis", sort=False) if len(nulls) else ():
-        subjects = rows.filter(["subject", SOURCE]).dropna(axis=1).columns.tolist()
-        codes = {"member": subjects, "condition": CONDITION}
-        rows = rows.assign(
-            **{n: rows.groupby(keys, sort=False).ngroup() for n, keys in codes.items()}
-        )
-        values = as_array(
-            rows, ["condition", "metric", "null", "roi", "member", "replicate"], "value"
-        )
-        if _OBSERVED not in values["replicate"]:
-            continue
-        observed, replicates = (
-            values.sel(replicate=_OBSERVED, drop=True),
-            values.drop_sel(replicate=_OBSERVED),
-        )
-        test = nt.compare_group_to_null(
-            observed, replicates, over="member", alternative=alternatives
-        )
-        test["n_mappings"] = observed.count("member")
-        found = test.drop_dims("replicate").to_dataframe(observed.dims[:-1]).reset_index()
-        conditions = rows[["condition", *CONDITION]].drop_duplicates()
-        frames.append(conditions.merge(found[found["n_mappings"] > 0]).drop(columns="condition"))
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    """The conditions of one analysis are corrected together."""
+    if nulls.empty:
+        return nulls
+    analyses = nulls[nulls["metric"].isin(alternatives)].groupby("analysis", sort=False)
+    frames = [against_nulls(rows, CONDITION, alternatives) for _, rows in analyses]
+    return pd.concat([pd.DataFrame(), *frames], ignore_index=True)
 
 
 def _of_metric(table: pd.DataFrame, metric: str, **wanted: Any) -> pd.DataFrame:
@@ -322,7 +286,6 @@ def _add_viewer(section: Section, title: str, results: Results, tags: Tags) -> N
 
 
 def _between_brains(
-    study: Settings,
     options: BrainToBrain,
     results: Results,
     table: pd.DataFrame,
@@ -336,9 +299,9 @@ def _between_brains(
         "Brain to brain",
         "Each subject is mapped one to one onto each other, on the images that all saw. "
         "Algorithm 1 uses the responses alone; Algorithm 2 adds the smoothness prior. "
-        "Unrelated brains can exceed a region’s share, so correspondence is tested only against "
-        "mappings with each subject’s images re-paired."
-        + " That needs null_replicates above 0."
+        "Unrelated brains can exceed the dotted line, which is a region’s share of the sources. So "
+        "correspondence is tested only against mappings with each subject’s images re-paired."
+        + NO_NULLS
         * tested.empty,
         files={"correspondence": tested},
     )
@@ -370,7 +333,7 @@ def _between_brains(
     section.published.append(
         Published(FINZI, "Correspondence, Algorithm 2, %", "all", "78", overall)
     )
-    for algorithm, own in rows.groupby("algorithm", sort=False) if study.paper_tests else ():
+    for algorithm, own in rows.groupby("algorithm", sort=False):
         means = own.groupby(["roi", "subject"], sort=False)[["value", "chance"]].mean()
         test = partial(nt.t_test, means, "value", against="chance", by="roi")
         section.test("The paper’s test against a region’s share", algorithm, test, is_valid=False)
@@ -419,13 +382,14 @@ def _onto_models(
         if within := [factor for factor in ("objective", "alpha") if rows[factor].nunique() > 1]:
             means = rows.groupby(["subject", SEED, *within], dropna=False)[["value"]].mean()
             test = partial(nt.repeated_anova, means, "value", within=within)
-            section.test("Held-out correlation by training", algorithm, test, published)
+            # What one network shares with these images by chance, it shares in every subject.
+            is_valid = rows[SEED].nunique() > 1
+            question = "Held-out correlation by training"
+            section.test(question, algorithm, test, published, is_valid=is_valid)
     return section
 
 
-def _topography_section(
-    study: Settings, results: Results, table: pd.DataFrame, tested: pd.DataFrame
-) -> Section:
+def _topography_section(results: Results, table: pd.DataFrame, tested: pd.DataFrame) -> Section:
     from neurotopo.plot.group.series import METRIC_LABELS
 
     curves = results.table(measure, lambda data: data.get(["source_distance", "chance"]))
@@ -463,10 +427,9 @@ def _topography_section(
     entropy, clusters = (_of_metric(table, metric) for metric in ("entropy", "n_clusters"))
     models = where(clusters, analysis="model_to_brain")
     for (algorithm, network), rows in models.groupby(["algorithm", "network"], sort=False):
-        if study.paper_tests:
-            test = partial(nt.wilcoxon_test, rows, "value", against=1, by="roi")
-            question = "The paper’s test of clusters against 1"
-            section.test(question, f"{network} ({algorithm})", test, is_valid=False)
+        test = partial(nt.wilcoxon_test, rows, "value", against=1, by="roi")
+        question = "The paper’s test of clusters against 1"
+        section.test(question, f"{network} ({algorithm})", test, is_valid=False)
         if len(brains := where(entropy, analysis="brain_to_brain", algorithm=algorithm)):
             both = pd.concat([where(entropy, network=network, algorithm=algorithm), brains])
             both = both.drop(columns=SEED)  # this is about the one network

@@ -175,7 +175,7 @@ def _report(study: Settings, results: Results, **_: Similarity) -> Iterator[Sect
         f"d is positive where “{first}” images correlate more with each other than “{second}” "
         "images do. The brain’s RDMs are the mean over subjects. p comes from permuting the "
         "images’ labels and is corrected over a system’s stages; intervals come from resampling "
-        "images.",
+        "images. A time series is slid instead, and its stretches are resampled.",
         [Picture("d by stage, with 95% intervals.", partial(nt.plot_category_contrast, by_system))],
         {"Contrasts": table[[*columns, "separation", "p_separation", "assumed", "reason"]]},
         files={"categories": table, "category_trend": growth, "rdm_comparison": alike},

@@ -72,9 +72,12 @@ class _Writer:
         for analysis in ANALYSES:
             if chosen := {k: v for k, v in self.study.chosen().items() if k in analysis.options}:
                 parts += analysis.report(self.study, self.results, **chosen)
-        for part in [] if self.study.paper_tests else parts:
-            for row in part.statistics:
-                del row["paper_p"]
+        for part in parts:
+            if self.study.paper_tests:
+                part.statistics += part.paper_statistics
+            else:
+                for row in part.statistics:
+                    del row["paper_p"]
         tables = self._write_tables(parts)
         total = sum(len(part.pictures) + len(part.viewers) for part in parts)
         with progress_bar("Drawing", total, unit="figure", show=progress) as self.bar:

@@ -14,6 +14,7 @@ from neurotopo.study.report.results import as_array, where
 
 FINZI, GOPNARAYAN = "Finzi et al. 2022 (NSD)", "Gopnarayan et al. 2022 (vim-1)"
 ALGORITHMS = {"assign": "Algorithm 1", "assign_smooth": "Algorithm 2"}
+NO_NULLS = " That needs null_replicates above 0."
 _STATISTICS = ("t", "w", "F", "q")
 
 
@@ -45,6 +46,7 @@ class Section:
     viewers: dict[str, tuple[xr.Dataset, xr.DataArray]] = field(default_factory=dict)  # held-out r
     files: dict[str, pd.DataFrame] = field(default_factory=dict)  # written as CSV, by name
     statistics: list[dict[str, Any]] = field(default_factory=list)
+    paper_statistics: list[dict[str, Any]] = field(default_factory=list)  # shown on request
     published: list[Published] = field(default_factory=list)
 
     def test(
@@ -66,7 +68,8 @@ class Section:
             found = [{"reason": str(error)}]
         for given in found:
             row = _uniform(given) | ({} if is_valid else {"p": None, "p_corrected": None})
-            self.statistics.append({"question": question, "condition": condition} | row)
+            rows = self.statistics if is_valid else self.paper_statistics
+            rows.append({"question": question, "condition": condition} | row)
             if published and row["effect"] in published and pd.notna(given["paper_F"]):
                 name = f"{question}: {row['effect']}" + (f" ({condition})" if condition else "")
                 values = published[str(row["effect"])], f"F = {given['paper_F']:.1f}"
@@ -93,7 +96,7 @@ def mean_as_text(rows: pd.DataFrame, scale: float = 1) -> str:
 
 def _uniform(row: dict) -> dict:
     name = next((name for name in _STATISTICS if name in row), "")
-    degrees = [f"{row[key]:g}" for key in ("df", "df_effect", "df_error") if key in row]
+    degrees = [f"{round(row[key], 1):g}" for key in ("df", "df_effect", "df_error") if key in row]
     pair = f"{row['first']} − {row['second']}" if "first" in row else ""
     return {
         "roi": row.get("roi", ""),

@@ -216,3 +216,27 @@ def test_on_slurm_jobs_that_end_are_replaced(study, undisturbed, tmp_path, monke
     assert (out / "tables/mappings.csv").read_text() == (
         undisturbed / "tables/mappings.csv"
     ).read_text()
+
+
+def test_a_competition_is_tested_against_the_groups_null_alone(study, client, tmp_path):
+    brains = [nt.load(study.parent / f"{name}.zarr") for name in "ab"]
+    networks = {}
+    for seed, role in enumerate("xy", start=1):
+        networks[role] = nt.simulate("model", n_images=60, n_units=100, seed=seed)
+        nt.save(networks[role], study.parent / f"{role}.zarr")
+    (path := study.parent / "competition.yaml").write_text(
+        "data: {kind: stores, stores: {a: a.zarr, b: b.zarr}}\n"
+        "networks: {x: {activations: x.zarr}, y: {activations: y.zarr}}\n"
+        "analyses: {competition: {pools: {p: {x: x, y: y}}, n_units: 80, null_replicates: 12}}"
+    )
+    assert not nt.run_study(path, tmp_path, scheduler=client.scheduler.address).failures
+    networks = {role: units[:, :48] for role, units in networks.items()}
+    mappings = [nt.compete(networks, brain[:, :48], n_units=80) for brain in brains]
+    pool = nt.pool_units(networks, 80)
+    direct = nt.null_mappings(
+        mappings, brains, pool, nt.network_shares, null="images", n_replicates=12
+    ).sel(null="images")
+    tested = pd.read_csv(tmp_path / "tables/competition_nulls.csv").set_index(["roi", "role"])
+    for name in ("null_mean", "p_corrected"):
+        assert tested[name].to_dict() == pytest.approx(direct[name].to_series().to_dict())
+    assert not (tmp_path / "tables/statistics.csv").exists(), "the ANOVA over subjects is invalid"
