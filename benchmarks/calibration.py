@@ -300,9 +300,7 @@ def run_check(name, pool, n_first):
     table["Planted"] = extremes["min"] + " to " + extremes["max"]
     print(f"### {check.title}\n\n| | {' | '.join(table)} |\n|{'---|' * (1 + table.shape[1])}")
     for row, values in table.fillna("").iterrows():
-        print(
-            f"| {row} | {' | '.join(values)} |".replace("-0.000", "0.000").replace(" -0.", " −0.")
-        )
+        print(f"| {row} | {' | '.join(values)} |".replace("-0.000", "0.000").replace(" -", " −"))
     print(flush=True)
     return missed
 

@@ -59,12 +59,13 @@ def estimate_paper():
     tdann, *others = map(seconds_per_image, models)
     layers = [50_176, N_UNITS, N_UNITS] * 14 + [100_352, 131_072]
     between = mapping_cost(N_VOXELS, N_VOXELS, 412, 25).seconds
+    plain = mapping_cost(N_VOXELS, N_VOXELS, 412, 0).seconds
     onto = sum(mapping_cost(N_VOXELS, N_UNITS, 0.9 * n, 25).seconds for n in N_IMAGES)
     rivals = sum(mapping_cost(N_VOXELS, N_VOXELS, 0.9 * n, 0).seconds for n in N_IMAGES)
     parts = {
         "extraction": sum(N_IMAGES) * (2 * 14 * tdann + 2 * sum(others)),
         "mappings and competition": 56 * between + 14 * onto + 3 * rivals,
-        "null mappings": 38 * (56 * between + 14 * onto),
+        "null mappings": 99 * (2 * (56 * between + 14 * onto) + 56 * plain + 3 * rivals),
         "encoding": sum(fit_cost(u, N_VOXELS, n, 1_000).seconds for u in layers for n in N_IMAGES),
     }
     for name, seconds in parts.items():
