@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from neurotopo.datasets.files.parsing import reading
@@ -33,6 +34,19 @@ def possible_tables(path: Path, *, sheet: str | None, encoding: str) -> dict[str
 
 def header_key(text: str) -> str:
     return re.sub(r"[\s_.\-]", "", text.casefold())
+
+
+def require_one_spelling(numbers: Iterable[int], labels: Iterable[str], path: Path) -> None:
+    first: dict[str, tuple[int, str]] = {}
+    for number, label in zip(numbers, labels, strict=True):
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        plain = re.sub(r"(?<=[^\W\d])[\s_\-–]+(?=[^\W\d])", "", plain)
+        earlier_number, earlier = first.setdefault(plain, (number, label))
+        if earlier != label:
+            raise ValueError(
+                f"{path.name} has {earlier!r} in row {earlier_number} and {label!r} in row "
+                f"{number}. If they are one label, spell them alike; if not, rename one."
+            )
 
 
 def _split(text: str, separator: str, path: Path) -> list[Row]:

@@ -4,7 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from neurotopo.datasets.files.cells import WHOLE_NUMBER, Row, header_key, possible_tables
+from neurotopo.datasets.files.cells import (
+    WHOLE_NUMBER,
+    Row,
+    header_key,
+    possible_tables,
+    require_one_spelling,
+)
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.options import examples
 
@@ -32,6 +38,7 @@ def read_frames(path: PathLike, n_frames: int, headers: Sequence[str]) -> np.nda
         )
     if "" in values:
         raise ValueError(f"{path.name} has no value for frame {values.index('') + 1}.")
+    require_one_spelling(range(1, n_frames + 1), values, path)
     numbers = [WHOLE_NUMBER.fullmatch(text) for text in values]
     return np.array([int(each[1]) for each in numbers if each] if all(numbers) else values)
 

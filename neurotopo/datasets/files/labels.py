@@ -1,7 +1,6 @@
 """Tables that give each image a label."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from neurotopo.datasets.files.cells import (
     Row,
     header_key,
     possible_tables,
+    require_one_spelling,
 )
 from neurotopo.datasets.files.pictures import SUFFIXES
 from neurotopo.runtime.paths import PathLike, local_path
@@ -86,7 +86,7 @@ def read_labels(
         raise ValueError(f"{path.name} has no labels under {header[label_at]!r}.")
 
     numbers, ids, labels = map(list, zip(*entries, strict=True))
-    _require_one_spelling(numbers, labels, path)
+    require_one_spelling(numbers, labels, path)
     images = _image_labels(numbers, ids, header_key(header[id_at]) == "73kid", path)
     first: dict[int | str, tuple[int, str]] = {}
     for number, image_label, label in zip(numbers, images, labels, strict=True):
@@ -174,22 +174,6 @@ def _label_position(header: list[str], id_at: int, column: str | None, place: st
             f"one of {examples((header[k] for k in others), 20)}."
         )
     return named[0]
-
-
-def _require_one_spelling(numbers: list[int], labels: list[str], path: Path) -> None:
-    first: dict[str, tuple[int, str]] = {}
-    for number, label in zip(numbers, labels, strict=True):
-        plain = re.sub(
-            r"(?<=[^\W\d])[\s_\-–]+(?=[^\W\d])",
-            "",
-            unicodedata.normalize("NFKC", label).rstrip("."),
-        )
-        earlier_number, earlier = first.setdefault(plain, (number, label))
-        if earlier != label:
-            raise ValueError(
-                f"{path.name} has {earlier!r} in row {earlier_number} and {label!r} in row "
-                f"{number}. If they are one label, spell them alike."
-            )
 
 
 def _image_labels(

@@ -29,6 +29,7 @@ def test_lists_and_tables_give_the_same(tmp_path, text):
         ("what\n7\n8\n7\n", "If it has a header, name that 'stimulus'"),
         ("1,7\n1,8\n2,7\n", "one value on each line"),
         ("run,label\n1,7\n1,\n2,7\n", "no value for frame 2"),
+        ("face\nhouse\nFace\n", "spell them alike"),
     ],
 )
 def test_what_is_ambiguous_is_refused(tmp_path, text, message):
