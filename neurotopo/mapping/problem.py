@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.mapping.costs.held import as_costs
-from neurotopo.mapping.prior import bitsets
+from neurotopo.mapping import bitsets
+from neurotopo.mapping.costs.entries import as_costs
 from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.mapping.solver.solve import solve
 from neurotopo.runtime.progress import in_memory, progress_bar

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from neurotopo.geometry import Space
-from neurotopo.mapping.prior.bitsets import add_members, empty_sets, list_members
+from neurotopo.mapping.bitsets import add_members, empty_sets, list_members
 from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.resources import map_ranges
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from neurotopo.geometry import Space
-from neurotopo.mapping.prior.bitsets import contains
+from neurotopo.mapping.bitsets import contains
 from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.store.atomic import drafted

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from neurotopo.mapping.costs.held import Costs
+from neurotopo.mapping.costs.entries import Costs
+from neurotopo.mapping.costs.shortlists import Scratch, Shortlists, rescan, scan_work
 from neurotopo.mapping.solver.matching import FREE, Matching
-from neurotopo.mapping.solver.shortlists import Scratch, Shortlists, rescan, scan_work
 from neurotopo.runtime.kernels import kernel
 
 # A row whose second choice costs 1e300 must not set such a price: it would swamp the real costs.

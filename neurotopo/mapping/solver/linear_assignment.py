@@ -31,7 +31,7 @@ def linear_sum_assignment(
     >>> nt.linear_sum_assignment([[4, 1, 3], [2, 0, 5], [3, 2, 2]])
     (array([0, 1, 2]), array([1, 0, 2]))
     """
-    from neurotopo.mapping.costs.held import as_costs
+    from neurotopo.mapping.costs.entries import as_costs
     from neurotopo.mapping.solver.solve import InfeasibleError, InvalidCostError, solve
 
     if np.ma.is_masked(cost):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurotopo.mapping.solver.shortlists import Shortlists
+from neurotopo.mapping.costs.shortlists import Shortlists
 from neurotopo.runtime.kernels import kernel
 
 FREE = -1

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurotopo.mapping.costs.held import SPAN, Costs, cost_at, read_span
+from neurotopo.mapping.costs.entries import SPAN, Costs, cost_at, read_span
+from neurotopo.mapping.costs.shortlists import Scratch, Shortlists, rescan, scan_work
 from neurotopo.mapping.solver.matching import FREE, SPARE, Matching
-from neurotopo.mapping.solver.shortlists import Scratch, Shortlists, rescan, scan_work
 from neurotopo.runtime.kernels import kernel
 
 _BLOCK = 64

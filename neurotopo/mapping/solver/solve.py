@@ -9,18 +9,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from neurotopo.mapping.costs.held import Costs
-from neurotopo.mapping.solver.auction import bid
-from neurotopo.mapping.solver.contested import contested_columns
-from neurotopo.mapping.solver.matching import FREE, SPARE, empty_matching, release_overpaying
-from neurotopo.mapping.solver.paths import augment_rows, new_search
-from neurotopo.mapping.solver.shortlists import (
+from neurotopo.mapping.costs.entries import Costs
+from neurotopo.mapping.costs.shortlists import (
     CAPACITY,
     empty_shortlists,
     new_scratch,
     rescan_rows,
     scan_work,
 )
+from neurotopo.mapping.prior.contested import contested_columns
+from neurotopo.mapping.solver.auction import bid
+from neurotopo.mapping.solver.matching import FREE, SPARE, empty_matching, release_overpaying
+from neurotopo.mapping.solver.paths import augment_rows, new_search
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import map_ranges
 

@@ -14,8 +14,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 import neurotopo as nt
-from neurotopo.mapping.costs.held import as_costs
-from neurotopo.mapping.solver.contested import contested_columns
+from neurotopo.mapping.costs.entries import as_costs
+from neurotopo.mapping.prior.contested import contested_columns
 from neurotopo.mapping.solver.solve import solve
 
 SEEDS = st.integers(0, 2**32 - 1)

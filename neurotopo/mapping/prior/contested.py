@@ -6,7 +6,7 @@ tells at once: they are the columns that its unmatched rows can reach (König's 
 
 import numpy as np
 
-from neurotopo.mapping.prior.bitsets import bit_of, contains, list_members
+from neurotopo.mapping.bitsets import bit_of, contains, list_members
 from neurotopo.mapping.solver.matching import FREE
 from neurotopo.runtime.kernels import kernel
 

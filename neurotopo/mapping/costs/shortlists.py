@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurotopo.mapping.costs.held import SPAN, Costs, cost_at, fetch_row, group_minima
+from neurotopo.mapping.costs.entries import SPAN, Costs, cost_at, fetch_row, group_minima
 from neurotopo.runtime.kernels import kernel
 
 CAPACITY = 96
