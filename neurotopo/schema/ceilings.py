@@ -30,7 +30,13 @@ def noise_ceiling(responses: xr.DataArray, *, n_repeats: float | None = None) ->
     """
     point_dim(responses)
     if n_repeats is None and has_ceiling(responses) and not _is_computable(responses):
-        return responses["noise_ceiling"].compute()
+        ceiling = responses["noise_ceiling"].compute()
+        if (ceiling > 1 + 1e-6).any():
+            raise ValueError(
+                f"noise_ceiling must be a fraction of the variance, but is as high as "
+                f"{float(ceiling.max()):.3g}. If it is in percent, divide it by 100."
+            )
+        return ceiling
     if "ncsnr" not in responses.coords:
         raise ValueError("A noise ceiling needs the coordinate 'ncsnr', which these data lack.")
     if n_repeats is None and not has_ceiling(responses):

@@ -21,10 +21,12 @@ def pseudo_values(values: np.ndarray, members: np.ndarray, count: int, absent: b
     `members` is (row, role): codes, or -1. For a member that is in no row, the result is NaN, or
     with `absent` the mean. One that is in every row is a fixed reference, and counts as in none.
     """
-    is_in = (members[:, :, None] == np.arange(count)).any(axis=1)[~np.isnan(values)]
-    values = values[~np.isnan(values)]
+    members, values = members[~np.isnan(values)], values[~np.isnan(values)]
     if not len(values):
         return np.full(count, np.nan)
+    if members.shape[1] == 2:
+        _require_pairs(*members.T)
+    is_in = (members[:, :, None] == np.arange(count)).any(axis=1)
     is_varied = is_in.any(axis=0) & ~is_in.all(axis=0)
     if not absent and not is_varied.any():  # one subject, or the two of one pair
         return np.where(np.arange(count) == is_in[0].argmax(), values.mean(), np.nan)
@@ -38,6 +40,28 @@ def pseudo_values(values: np.ndarray, members: np.ndarray, count: int, absent: b
     result = np.full(count, values.mean() if absent else np.nan)
     result[is_varied] = values.mean() + scale * (n - 1) * (without.mean() - without)
     return result
+
+
+def _require_pairs(subject: np.ndarray, source: np.ndarray) -> None:
+    if (subject == source).any():
+        raise ValueError(
+            f"Some rows pair a subject with itself, which compares no two brains. Leave out "
+            f"those whose {SOURCE!r} is their subject, or make them NaN."
+        )
+    # Every subject with every source but one is what all pairs of one group look like.
+    pairs = np.unique([subject, source], axis=1)
+    n = len(set(subject))
+    n_partners = {count for side in pairs for count in np.unique(side, return_counts=True)[1]}
+    if (
+        n > 2
+        and len(set(source) - {-1}) == n
+        and n_partners == {n - 1}
+        and set(subject).isdisjoint(source)
+    ):
+        raise ValueError(
+            f"These look like all pairs of {n} subjects, but none is named alike as a subject and "
+            f"in {SOURCE!r}, so each would count twice. Give both columns the same names."
+        )
 
 
 def member_codes(*columns: Any) -> tuple[np.ndarray, list[Any]]:

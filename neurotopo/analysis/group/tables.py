@@ -68,7 +68,8 @@ class SubjectTable:
                 f"Subjects are the replicates, but there are several rows for "
                 f"{rows.loc[repeated, keys].iloc[0].to_dict()}. Name the column that tells them "
                 f"apart in `by`. If they are this subject's pairs with others, call that column "
-                f"{SOURCE!r}; if they are networks trained with different seeds, {SEED!r}."
+                f"{SOURCE!r}; if they are networks trained with different seeds, {SEED!r}. Values "
+                "from several splits of the images may be averaged."
             )
         result = cls(rows, str(value), subject, as_list(by), further)
         result.require_numbers(result.value)
@@ -150,7 +151,9 @@ class SubjectTable:
             for rows in (figures, labels)
         )
         assumed = "pairs of subjects" if SOURCE in self.further else "independent subjects"
-        assumed += ", and training seeds" * (SEED in self.further)
+        if SEED in self.further:
+            is_varied = self.rows[SEED].nunique() > 1
+            assumed += ", and training seeds" if is_varied else ", for this one training seed alone"
         result = xr.Dataset(variables, coords, {"value": self.value, "assumed": assumed, **attrs})
         is_simulated = "simulated" in self.rows and self.rows["simulated"].eq(True).any()
         return result.assign_coords(simulated=True) if is_simulated else result

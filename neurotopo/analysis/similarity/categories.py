@@ -61,7 +61,9 @@ class TwoCategories:
             )
         settings |= {"n_permutations": effects.permuted.shape[-1], "assumed": dependence.describe()}
         if np.isnan(effects.reference).any():
-            settings["reason"] = "no test: the middle of the series has too few of a category"
+            settings["reason"] = (
+                "no test: the middle of the series has too few of a category; it needs more blocks"
+            )
         elif min(design.n_blocks) < MIN_BOOTSTRAP_IMAGES:
             settings["reason"] = "no interval: a category has fewer than four independent parts"
         return distances, design, effects

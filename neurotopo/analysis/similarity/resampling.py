@@ -176,7 +176,8 @@ def corrected_p_values(observed: np.ndarray, permuted: np.ndarray) -> np.ndarray
     The scale takes in the observed value like any other, which keeps the test exact.
     """
     together = np.column_stack([observed, permuted])
-    scale = np.sqrt(np.nanmean(together**2, axis=1, keepdims=True))
+    n_known = np.isfinite(together).sum(axis=1, keepdims=True)
+    scale = np.sqrt(np.nansum(together**2, axis=1, keepdims=True) / n_known.clip(1))
     together /= np.maximum(scale, np.sqrt(_ROUNDING))
     corrected = largest_statistic_p(together[:, 0], together[:, 1:])
     return np.maximum(corrected, permutation_p(observed, permuted))

@@ -34,7 +34,8 @@ def read_frames(path: PathLike, n_frames: int, headers: Sequence[str]) -> np.nda
     if len(values) != n_frames:
         raise ValueError(
             f"{path.name} has {len(values):,} values ({examples(values, 3)}), but there are "
-            f"{n_frames:,} frames. If it has a header, name that {headers[0]!r}."
+            f"{n_frames:,} frames, and each needs one; a table of events with onsets will not do. "
+            f"If it has a header, name that {headers[0]!r}."
         )
     if "" in values:
         raise ValueError(f"{path.name} has no value for frame {values.index('') + 1}.")

@@ -19,6 +19,7 @@ _VALUES_PER_READ = 2**25
 _MIN_PRODUCT = 0.005  # of two sides' correlations between neighbours; less leaks next to nothing
 _MIN_CELL = 4
 _BREAK = 2.5  # frames
+WHEN = ("session", "run", "frame")
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Dependence:
                 "The arrays disagree on 'stimulus'. Correct or drop it in one of them."
             )
         run = np.zeros(len(images), int)
-        runs = [pd.factorize(v, use_na_sentinel=False)[0] for v in on_images("run", data)]
+        runs = [codes for each in data for codes in _runs_in(each)]
         if runs:
             joint = np.unique(runs, axis=1, return_inverse=True)[1].ravel()
             # Subjects who saw the images in different runs share no offsets.
@@ -175,14 +176,29 @@ class Dependence:
         return "; ".join(facts).replace("; with", ", with")
 
 
+def _runs_in(data: xr.DataArray | xr.Dataset) -> np.ndarray | list:
+    """Codes for each subject. A session has offsets as a run does, and may number its runs anew."""
+    runs, sessions = (
+        np.array([pd.factorize(v, use_na_sentinel=False)[0] for v in on_images(name, [data])])
+        for name in ("run", "session")
+    )
+    if len(runs) and len(sessions):
+        return [pd.factorize(own)[0] for own in runs + sessions * (runs.max() + 1)]
+    return runs if len(runs) else sessions
+
+
 def declared_serial(*data: xr.DataArray | xr.Dataset) -> bool | None:
-    """One side without serial dependence is enough for there to be none that matters."""
     given = [each["serial"].values for each in data if "serial" in each.coords]
     if any(value.dtype != bool for value in given):
         raise ValueError(
             f"The coordinate 'serial' must be True or False, but is {examples(given)}."
         )
-    return all(value.any() for value in given) if given else None
+    if len(stated := {bool(value.any()) for value in given}) > 1:
+        raise ValueError(
+            "The arrays disagree on 'serial': it is True in one and False in another. Correct or "
+            "drop it in one of them."
+        )
+    return stated.pop() if stated else None
 
 
 def label_times(labels: pd.Index) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.independence.dependence import Dependence, declared_serial
+from neurotopo.schema.independence.dependence import WHEN, Dependence, declared_serial
 from neurotopo.schema.independence.measures import MIN_FRAMES
 from neurotopo.schema.options import examples, require_count, require_fraction
 from neurotopo.schema.responses import MIN_IMAGES, point_dim, same_images, shown_by
@@ -84,16 +84,31 @@ def hold_out(
         is_test = (rng or np.random.default_rng(seed)).permutation(n_stimuli)[stimulus] < n_test
     is_fit = ~is_test
     if dependence.is_serial and is_test.any():
-        is_fit &= dependence.distance_to(is_test) > dependence.gap
+        is_fit &= _is_clear_of(dependence, is_test)
     if min(len(set(stimulus[part])) for part in (is_fit, is_test)) < MIN_IMAGES:
-        way_out = "Change the test fraction."
+        way_out = (
+            f"Hold out between {MIN_IMAGES} and {n_stimuli - MIN_IMAGES:,} of them."
+            if n_stimuli >= 2 * MIN_IMAGES
+            else f"A split needs {2 * MIN_IMAGES}."
+        )
         if min(n_test, n_stimuli - n_test) >= MIN_IMAGES:
-            way_out = f"Most frames lie near a held-out one. Average any repeats. {NOT_SERIAL}"
+            way_out = (
+                "In this time series, most frames lie near a held-out one, or share a stimulus "
+                f"with one that does. Estimate one response for each stimulus first. {NOT_SERIAL}"
+            )
         raise ValueError(
-            f"Too few images: holding out {fraction:.0%} of {n_stimuli:,} leaves fewer than "
-            f"{MIN_IMAGES} to fit or to test on. {way_out}"
+            f"Too few images: holding out {fraction:.0%} of {n_stimuli:,} distinct stimuli leaves "
+            f"fewer than {MIN_IMAGES} to fit or to test on. {way_out}"
         )
     return is_fit, is_test
+
+
+def _is_clear_of(dependence: Dependence, is_test: np.ndarray) -> np.ndarray:
+    """Frames that share nothing with the test frames, which carry their neighbours' stimuli too."""
+    distance, blur = dependence.distance_to(is_test), max(1, dependence.gap // 2)
+    is_carried = np.isin(dependence.stimulus, dependence.stimulus[distance <= blur])
+    is_shown_again = is_carried & (distance > blur)
+    return (distance > dependence.gap) & (dependence.distance_to(is_shown_again) > blur)
 
 
 def draw_folds(
@@ -164,9 +179,7 @@ def of_held_out(mapping: xr.Dataset, *responses: xr.DataArray) -> Dependence:
         )
     gap, drifts = max(own.gap, fitted.get("gap", 0)), own.drifts or fitted.get("drifts", False)
     own = replace(_on_clock(own, clock, *responses), gap=gap, drifts=drifts)
-    names = [
-        n for n in ("run", "frame") if n in mapping.coords and any(n in r.coords for r in responses)
-    ]
+    names = [n for n in WHEN if n in mapping.coords and any(n in r.coords for r in responses)]
     if clock == "label" or clock in names:
         parts = [_frames(names, mapping), _frames(names, *responses)]
         if parts[0].index.inferred_type == parts[1].index.inferred_type:
@@ -206,9 +219,9 @@ def _require_new_stimuli(mapping: xr.Dataset, responses: xr.DataArray) -> None:
     seen = given[given.isin(fitted)]
     if len(seen):
         hint = "" if "image" in responses.coords else " Label the images before splitting them."
+        ids = "" if shown_by(responses) == "image" else "trials of the stimuli "
         raise ValueError(
-            f"{len(seen):,} of these {len(given):,} images ({examples(seen)}) were used to fit the "
-            f"mapping, which would inflate r. Score on held-out images only, such as "
-            f"responses.drop_sel(image=mapping.image). Independent runs of the same conditions "
-            f"need labels of their own.{hint}"
+            f"{len(seen):,} of these {len(given):,} images ({ids}{examples(seen)}) were used to "
+            "fit the mapping, which would inflate r. Score on the images that nt.split_images "
+            f"holds out. Independent runs of the same conditions need labels of their own.{hint}"
         )

@@ -263,3 +263,59 @@ def test_the_points_must_be_the_mappings():
             nt.null_mappings(mapping, source, target)
     shuffled = nt.null_mapping(mapping, brain, sheet, null="positions", index=0)
     assert nt.score(shuffled, brain[:, 90:], sheet[:, 90:]).sizes["pair"] == 64
+
+
+def blurred_trials(rng, shown):
+    """Two sides with unrelated tunings, whose frames also carry their neighbours' stimuli."""
+    coords = {"image": range(len(shown)), "stimulus": ("image", shown)}
+    trials = rng.normal(size=(2, 100, len(shown))) + 2 * rng.normal(size=(2, 100, 400))[..., shown]
+    return [xr.DataArray(own, coords, ("voxel", "image")) for own in gaussian_filter1d(trials, 1.5)]
+
+
+@pytest.mark.parametrize(("n_stimuli", "n_repeats"), [(20, 50), (40, 10)])
+def test_stimuli_that_recur_at_random_in_a_time_series_cannot_be_split(n_stimuli, n_repeats):
+    rng = np.random.default_rng(0)
+    sides = blurred_trials(rng, rng.permutation(np.tile(range(n_stimuli), n_repeats)))
+    with pytest.raises(ValueError, match="Estimate one response for each stimulus"):
+        nt.split_images(*sides)
+
+
+@pytest.mark.parametrize("order", [np.tile, np.repeat])
+def test_a_film_shown_twice_and_blocks_of_repeats_are_split_without_a_leak(order):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(12):
+        sides = blurred_trials(rng, order(np.arange(200), 2))
+        fit, test = nt.split_images(*sides)
+        assert len(fit) > 250
+        found.append(held_out_r(*sides, fit, test).r.mean())
+    assert abs(np.mean(found)) < 3 * stats.sem(found)
+
+
+@pytest.mark.parametrize("runs", [{}, {"run": ("image", np.arange(120) % 15 // 8)}])
+def test_sessions_have_offsets_as_runs_do(runs):
+    sides = (side.rename(run="session").assign_coords(runs) for side in pair("runs"))
+    source, target = (side.assign_coords(serial=False) for side in sides)
+    assert abs(nt.encode(as_sheet(source), target, test=0.2).r.mean()) < 0.08
+    assert abs(held_out_r(source, target, *nt.split_images(source, target)).r.mean()) < 0.08
+
+
+def test_sides_that_disagree_on_serial_are_refused():
+    source, target = pair("smoothed")
+    with pytest.raises(ValueError, match="disagree on 'serial'"):
+        nt.split_images(source.assign_coords(serial=True), target.assign_coords(serial=False))
+
+
+def test_a_ceiling_in_percent_is_refused():
+    with pytest.raises(ValueError, match="divide it by 100"):
+        nt.noise_ceiling(pair("independent")[0].assign_coords(noise_ceiling=45.0))
+
+
+def test_pairs_that_would_count_a_subject_twice_are_refused():
+    coords = {"subject": range(5), "source_subject": range(5)}
+    table = xr.DataArray(np.random.default_rng(0).normal(size=(5, 5)), coords)
+    with pytest.raises(ValueError, match="pair a subject with itself"):
+        nt.t_test(table, against=0)
+    misnamed = table.where(~np.eye(5, dtype=bool)).assign_coords(source_subject=list("abcde"))
+    with pytest.raises(ValueError, match="each would count twice"):
+        nt.t_test(misnamed, against=0)
+    assert nt.t_test(table.assign_coords(source_subject=list("abcde")), against=0).n == 10
