@@ -69,3 +69,37 @@ HARD_INPUTS: dict[str, Maker] = {
     "shortlists cannot match": _few_cheap_columns,
     "rectified units": _rectified,
 }
+
+
+def _noise(rng: np.random.Generator, n: int, m: int, n_images: int = 50) -> list[np.ndarray]:
+    return [rng.normal(size=(size, n_images)) for size in (n, m)]
+
+
+def _copies(rng: np.random.Generator, n: int, m: int, copies: int) -> list[np.ndarray]:
+    distinct = _noise(rng, n // copies + 1, m // copies + 1)
+    return [rng.choice(side, size) for side, size in zip(distinct, (n, m), strict=True)]
+
+
+def _hubs(rng: np.random.Generator, n: int, m: int) -> list[np.ndarray]:
+    common, (first, second) = rng.normal(size=50), _noise(rng, n, m)
+    return [first + 2 * common, second + 3 * rng.normal(size=(m, 1)) * common]
+
+
+# The same troubles as responses, (n, image) and (m, image), for mappings that hold no matrix.
+HARD_SIDES: dict[str, Callable[[np.random.Generator, int, int], list[np.ndarray]]] = {
+    "noise": _noise,
+    "3 copies": lambda rng, n, m: _copies(rng, n, m, 3),
+    "500 copies": lambda rng, n, m: _copies(rng, n, m, 500),
+    "all equal": lambda rng, n, m: _copies(rng, n, m, 10**9),
+    "nearly equal": lambda rng, n, m: [np.arange(50) + 0.01 * s for s in _noise(rng, n, m)],
+    "3 images": lambda rng, n, m: _noise(rng, n, m, 3),
+    "5 images": lambda rng, n, m: _noise(rng, n, m, 5),
+    "hub columns": _hubs,
+    "identical rows": lambda rng, n, m: [
+        np.tile(rng.normal(size=50), (n, 1)),
+        _noise(rng, 1, m)[1],
+    ],
+    "integers": lambda rng, n, m: [
+        np.c_[s[:, :6] > 0, [[0, 1]] * len(s)] for s in _noise(rng, n, m)
+    ],
+}

@@ -41,19 +41,33 @@ class Space:
 
     def close_pairs(self, radius: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Batches of ordered index pairs closer than `radius`, each point with itself included."""
-        reach = radius
-        if self.is_sphere:
-            reach = 2 * SPHERE_RADIUS * np.sin(min(radius / (2 * SPHERE_RADIUS), np.pi / 2))
         for members in self._sheets():
             tree = KDTree(self.points[members])
             step = max(1, _PAIRS_PER_BATCH // len(members))
             for start in range(0, len(members), step):
                 batch = members[start : start + step]
                 found = KDTree(self.points[batch]).sparse_distance_matrix(
-                    tree, reach * (1 + 1e-9), output_type="ndarray"
+                    tree, self._chord(radius) * (1 + 1e-9), output_type="ndarray"
                 )
                 found = found[self.arc(found["v"]) < radius]
                 yield batch[found["i"]], members[found["j"]]
+
+    def mean_neighbours(self, radius: float) -> float:
+        """About how many points lie within `radius` of one, from a sample."""
+        total = 0.0
+        for members in self._sheets():
+            points = self.points[members]
+            sample = points[:: 1 + len(points) // 256]
+            counts = KDTree(points).query_ball_point(
+                sample, self._chord(radius), return_length=True
+            )
+            total += counts.mean() * len(members)
+        return total / len(self)
+
+    def _chord(self, distance: float) -> float:
+        if not self.is_sphere:
+            return distance
+        return 2 * SPHERE_RADIUS * np.sin(min(distance / (2 * SPHERE_RADIUS), np.pi / 2))
 
     def distance_to_neighbour(self, rank: int) -> np.ndarray:
         """Each point's distance to its `rank`-th nearest other, or to the farthest if fewer."""
@@ -123,5 +137,6 @@ def sheets_of(
 
 
 def _stack(points: xr.DataArray | xr.Dataset, axes: list[str]) -> np.ndarray:
-    columns = np.broadcast_arrays(*(points[axis].values.astype(np.float64) for axis in axes))
+    coords = points.coords.variables
+    columns = np.broadcast_arrays(*(coords[axis].values.astype(np.float64) for axis in axes))
     return np.stack(columns, axis=-1)

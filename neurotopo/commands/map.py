@@ -57,6 +57,10 @@ def map_command(
     dims: Annotated[
         str | None, typer.Option(help="The axes of array files, as image,voxel.")
     ] = None,
+    memory: Annotated[
+        str | None, typer.Option(help="The most to use, as 4GB.  [default: what is free]")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="Where torch correlates, as cuda.")] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace earlier results.")
     ] = False,
@@ -90,6 +94,8 @@ def map_command(
         test_fraction=test_fraction,
         shuffle_seed=shuffle_seed,
         overwrite=overwrite,
+        memory=memory,
+        device=device,
     )
     typer.echo(summary)
 

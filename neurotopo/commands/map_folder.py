@@ -35,6 +35,7 @@ def map_to_folder(
     test_fraction: float = 0.2,
     shuffle_seed: int | None = None,
     overwrite: bool = False,
+    **resources: Any,
 ) -> str:
     """Fit on most images, score on the rest, write everything, and return the summary."""
     out = local_path(out)
@@ -57,7 +58,8 @@ def map_to_folder(
     )
     out.mkdir(parents=True, exist_ok=True)
 
-    mapping = assign(*fit) if prior is None else assign_smooth(*fit, **prior)
+    algorithm = assign if prior is None else assign_smooth
+    mapping = algorithm(fit[0], fit[1], **(prior or {}), **resources)
     scores = score(mapping, *test) if test_fraction else None
 
     save(mapping, out / "mapping.zarr", overwrite=overwrite)
@@ -97,13 +99,22 @@ def summarize(
         radii = " and ".join(f"{mapping.attrs[f'{side}_radius']:.3g}" for side in SIDES)
         stopped = f"{mapping.sizes['iteration']} iterations (stopped by: {mapping.stop_reason})"
         rows.append(("Prior", f"radii {radii} mm; {stopped}; {int(mapping.forced.sum()):,} forced"))
+    if "n_still_changing" in mapping.attrs:
+        share = mapping.n_still_changing / mapping.sizes["pair"]
+        rows.append(
+            (
+                "Still changing",
+                f"{mapping.n_still_changing:,} pairs ({share:.0%}) in the last iteration",
+            )
+        )
     rows.append(
         ("Fitted r", f"{float(mapping.r.mean()):.4f} (mean; {mapping.sizes['image']:,} images)")
     )
     if scores is None:
         rows.append(("Held-out r", "not measured: no images were held out"))
     else:
-        counts = f"{scores.n_images:,} {rule} images, {int(scores.r.count()):,} pairs"
+        which = f"images of the {rule} stimuli" if dependence.has_repeats else f"{rule} images"
+        counts = f"{scores.n_images:,} {which}, {int(scores.r.count()):,} pairs"
         if n_between := len(dependence.images) - mapping.sizes["image"] - scores.n_images:
             counts += f"; {n_between:,} next to them were not fitted"
         rows.append(("Held-out r", f"{float(scores.r.mean()):.4f} (mean; {counts})"))

@@ -1,26 +1,58 @@
-"""Sets of points as rows of 64-bit words: bit j of a row stands for point j."""
+"""Sparse sets of points: each is a list of pieces, and a piece is a mask over 64 points.
+
+Points are numbered so that neighbours mostly share a piece, which keeps a set's pieces few.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from neurotopo.runtime.kernels import kernel
-from neurotopo.runtime.resources import map_ranges
+
+PIECE = 64
+BYTES_PER_PIECE = 12
 
 
-def empty_sets(n_sets: int, n_points: int) -> np.ndarray:
-    return np.zeros((n_sets, (n_points + 63) // 64), np.uint64)
+class Sets(NamedTuple):
+    starts: np.ndarray  # (1 + set,) int64: each set's first piece
+    words: np.ndarray  # (piece,) uint32: it covers the points from PIECE × word on
+    masks: np.ndarray  # (piece,) uint64
 
 
-def contains(sets: np.ndarray, owners: np.ndarray, members: np.ndarray) -> np.ndarray:
-    return ((sets[owners, members >> 6] >> (members & 63).astype(np.uint64)) & 1).astype(bool)
+def n_words(n_points: int) -> int:
+    return -(-n_points // PIECE)
 
 
-def transposed(sets: np.ndarray, n_points: int) -> np.ndarray:
+def packed(is_member: np.ndarray) -> np.ndarray:
+    """(set, word) masks from (set, point) booleans."""
+    padded = np.pad(is_member, ((0, 0), (0, -is_member.shape[1] % PIECE)))
+    return np.packbits(padded, axis=1, bitorder="little").view(np.uint64)
+
+
+def sparse_sets(masks: np.ndarray) -> Sets:
+    """From (set, word) masks."""
+    kept = np.flatnonzero(masks.ravel() != 0)
+    starts = np.searchsorted(kept, masks.shape[1] * np.arange(len(masks) + 1))
+    return Sets(starts, (kept % masks.shape[1]).astype(np.uint32), masks.ravel()[kept])
+
+
+def joined(parts: Sequence[Sets]) -> Sets:
+    sizes = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
+    words, masks = (np.concatenate([part[field] for part in parts]) for field in (1, 2))
+    return Sets(sizes.cumsum(), words, masks)
+
+
+def transposed(sets: Sets, n_points: int) -> Sets:
     """For each point, the set of the sets that hold it."""
-    result = empty_sets(n_points, len(sets))
-    # A multiple of 64, so that no two threads write the same word.
-    map_ranges(lambda start, stop: _transpose(sets, result, start, stop), len(sets), step=512)
-    return result
+    firsts = range(0, len(sets.starts) - 1, 16 * PIECE)
+    starts, points, masks = joined(
+        [sparse_sets(_holders(sets, first, 16, n_points)) for first in firsts]
+    )
+    by_point = scipy.sparse.csr_array((masks, points, starts), (len(starts) - 1, n_points)).tocsc()
+    return Sets(by_point.indptr.astype(np.int64), by_point.indices.astype(np.uint32), by_point.data)
 
 
 @kernel(inline="always")
@@ -29,28 +61,32 @@ def bit_of(point: int) -> np.uint64:
     return np.uint64(1) << np.uint64(point & 63)
 
 
+@kernel(inline="always")
+def has_bit(mask: np.uint64, bit: int) -> bool:
+    return (mask >> np.uint64(bit)) & np.uint64(1) != 0
+
+
+@kernel(inline="always")
+def lowest_member(word: int, mask: np.uint64) -> np.uint64:
+    """`mask &= mask - 1` then moves on to the next. Unsigned indices are the faster in numba."""
+    return np.uint64(word) * np.uint64(PIECE) + np.uint64(trailing_zeros(mask))  # type: ignore[call-arg]
+
+
 @kernel()
-def add_members(sets: np.ndarray, owners: np.ndarray, members: np.ndarray) -> None:
+def add_members(masks: np.ndarray, owners: np.ndarray, members: np.ndarray) -> None:
     for k in range(len(owners)):
-        sets[owners[k], members[k] >> 6] |= bit_of(members[k])
+        masks[owners[k], members[k] >> 6] |= bit_of(members[k])
 
 
 @kernel()
-def list_members(bits: np.ndarray, buffer: np.ndarray) -> np.ndarray:
-    """The members of one set, ascending, as a view of `buffer`."""
-    count = 0
-    for w in range(len(bits)):
-        word = bits[w]
-        while word:
-            buffer[count] = w * 64 + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
-            count += 1
-            word &= word - np.uint64(1)
-    return buffer[:count]
-
-
-@kernel()
-def _transpose(sets: np.ndarray, result: np.ndarray, start: int, stop: int) -> None:
-    buffer = np.empty(len(result), np.int64)
-    for owner in range(start, stop):
-        for member in list_members(sets[owner], buffer):
-            result[member, owner >> 6] |= bit_of(owner)
+def _holders(sets: Sets, first: int, count: int, n_points: int) -> np.ndarray:
+    """(word, point) masks over `count` words of sets, from the set `first` on."""
+    holders = np.zeros((count, n_points), np.uint64)
+    for owner in range(first, min(first + count * PIECE, len(sets.starts) - 1)):
+        word, bit = np.uint64((owner - first) >> 6), bit_of(owner)
+        for piece in range(sets.starts[owner], sets.starts[owner + 1]):
+            mask = sets.masks[piece]
+            while mask:
+                holders[word, lowest_member(sets.words[piece], mask)] |= bit
+                mask &= mask - np.uint64(1)
+    return holders

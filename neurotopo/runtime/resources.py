@@ -1,5 +1,6 @@
 """The memory and cores that this process may use."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +22,13 @@ def available_memory() -> int:
     return max(0, min(psutil.virtual_memory().available, within_limit))
 
 
-def require_memory(n_bytes: float, *, task: str, way_out: str) -> None:
+def require_memory(n_bytes: float, *, task: str, way_out: str, budget: float = math.inf) -> None:
     """Refuse a task up front, rather than have the system kill the process midway."""
-    if n_bytes > _WORTH_CHECKING and n_bytes > (available := available_memory()):
+    if n_bytes > _WORTH_CHECKING and n_bytes > (available := min(budget, available_memory())):
+        digits, limit = 1 + (n_bytes < 1e9), "allowed" if available == budget else "available"
         raise MemoryError(
-            f"{task} needs about {n_bytes / 1e9:,.1f} GB of memory, "
-            f"but {available / 1e9:,.1f} GB is available. {way_out}"
+            f"{task} needs about {n_bytes / 1e9:,.{digits}f} GB of memory, "
+            f"but {available / 1e9:,.{digits}f} GB is {limit}. {way_out}"
         )
 
 

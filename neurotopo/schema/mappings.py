@@ -33,7 +33,7 @@ def side_of(mapping: xr.Dataset, side: Side) -> xr.Dataset:
         for name, variable in mapping.variables.items()
         if str(name).startswith(f"{side}_") and variable.dims in ((), (side,))
     }
-    return xr.Dataset(coords={**coords, dim: mapping[side].values})
+    return xr.Dataset(coords={**coords, dim: mapping.variables[side].values})
 
 
 def other_side(side: Side) -> Side:
@@ -52,8 +52,8 @@ def dim_of(mapping: xr.Dataset, side: Side) -> str:
 def pair_indices(mapping: xr.Dataset, side: Side) -> np.ndarray:
     """Each pair's position along the dimension `source` or `target`."""
     return find_labels(
-        mapping[f"pair_{side}"].values,
-        mapping[side].values,
+        mapping.variables[f"pair_{side}"].values,
+        mapping.variables[side].values,
         lambda _: (
             f"The mapping pairs labels that its '{side}' dimension lacks. To take part of a "
             "mapping, select along 'pair'."
@@ -67,7 +67,7 @@ def prefixed(points: xr.Dataset, side: Side) -> dict[Hashable, xr.Variable]:
         side if name in points.dims else f"{side}_{name}": xr.Variable(
             (side,) * coord.ndim, coord.values
         )
-        for name, coord in points.coords.items()
+        for name, coord in points.coords.variables.items()
         if name != "simulated"
     }
 
@@ -79,7 +79,8 @@ def regions_of(mapping: xr.Dataset, side: Side) -> np.ndarray:
             f"The mapping's {side} has no regions. Give it the coordinate 'roi' before mapping, "
             f"or use mapping.assign_coords({side}_roi=('{side}', names))."
         )
-    return region_names(np.broadcast_to(mapping[f"{side}_roi"].values, mapping.sizes[side]))
+    names = mapping.variables[f"{side}_roi"].values
+    return region_names(np.broadcast_to(names, mapping.sizes[side]))
 
 
 def on_side(mapping: xr.Dataset, side: Side, values: xr.DataArray) -> np.ndarray:
@@ -111,7 +112,7 @@ def took_part(mapping: xr.Dataset, side: Side) -> np.ndarray:
     """Whether each point could have been matched, and was not left out beforehand."""
     if f"{side}_left_out" not in mapping.variables:
         return np.ones(mapping.sizes[side], bool)
-    return mapping[f"{side}_left_out"].values == ""
+    return mapping.variables[f"{side}_left_out"].values == ""
 
 
 def surface_side(data: xr.Dataset | xr.DataArray) -> Side:

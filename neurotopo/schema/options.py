@@ -1,10 +1,13 @@
 """Checks of options. An error names the parameter, what is allowed and what was given."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from dask.utils import parse_bytes
 
 ALTERNATIVES = ("two-sided", "less", "greater")
 
@@ -23,6 +26,19 @@ def require_count(name: str, value: Any, *, minimum: int = 1) -> None:
 def require_fraction(name: str, value: Any) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{name} must be a fraction between 0 and 1, but got {value!r}.")
+
+
+def as_bytes(name: str, value: Any) -> float:
+    """A number of bytes, or text with a unit. Bare digits could as well mean gigabytes."""
+    is_size = isinstance(value, str) and re.fullmatch(r"[\d.]+ *[kmgt]?i?b?", value.strip(), re.I)
+    with suppress(ValueError):
+        if is_size and value.strip()[-1].isalpha() and parse_bytes(value) > 0:
+            return float(parse_bytes(value))
+    if isinstance(value, Real) and not isinstance(value, bool) and float(value) > 0:
+        return float(value)
+    raise ValueError(
+        f"{name} must be a size such as '2GB', or a number of bytes, but got {value!r}."
+    )
 
 
 def require_choice(name: str, value: Any, allowed: Iterable[Any]) -> None:

@@ -129,7 +129,8 @@ def points_of(responses: xr.DataArray) -> xr.Dataset:
 
 
 def is_simulated(*inputs: xr.DataArray | xr.Dataset) -> bool:
-    return any("simulated" in data.coords and bool(data["simulated"].any()) for data in inputs)
+    marks = (data.coords.variables.get("simulated") for data in inputs)
+    return any(mark is not None and mark.values.any() for mark in marks)
 
 
 def mark_simulated(result: Labelled, *inputs: xr.DataArray | xr.Dataset) -> Labelled:

@@ -30,12 +30,20 @@ def reasons_unusable(values: np.ndarray) -> np.ndarray:
     return np.where(is_complete, np.where(low == high, CONSTANT, USABLE), MISSING)
 
 
-def standardize_rows(values: np.ndarray, rows: np.ndarray, image_order: np.ndarray) -> np.ndarray:
-    """`standardize(values[rows])`, without temporaries of that size."""
-    result = np.empty((len(rows), len(image_order)), np.float32)
+def standardize_rows(
+    values: np.ndarray,
+    rows: np.ndarray,
+    image_order: np.ndarray,
+    *,
+    out: np.ndarray | None = None,
+    at: np.ndarray | None = None,
+) -> np.ndarray:
+    """`standardize(values[rows])`, without temporaries of that size; into `out[at]`, if given."""
+    result = np.empty((len(rows), len(image_order)), np.float32) if out is None else out
+    places = np.arange(len(rows)) if at is None else at
 
     def fill(start: int, stop: int) -> None:
-        result[start:stop] = standardize(values[rows[start:stop]], image_order)
+        result[places[start:stop]] = standardize(values[rows[start:stop]], image_order)
 
     map_ranges(fill, len(rows), step=1 + _VALUES_PER_STEP // len(image_order))
     return result

@@ -11,6 +11,7 @@ from neurotopo.analysis.group.jackknife import SOURCE
 from neurotopo.analysis.nulls.groups import Role, seen_by
 from neurotopo.analysis.nulls.ranking import Alternative, compare_group_to_null
 from neurotopo.analysis.nulls.replicates import null_models
+from neurotopo.mapping.costs.budget import Budget
 from neurotopo.study.engine.tasks import Task
 from neurotopo.study.report.results import as_array
 
@@ -43,14 +44,17 @@ def measure_batch(
     start: int,
     stop: int,
     seed: int,
+    memory: float | None = None,
     **role: Any,
 ) -> xr.DataArray:
     """(replicate, metric, roi) values under one null. The first batch has the observed ones too."""
-    (model,) = null_models(mapping, source, target, [name], seed, None, False, Role(**role))
+    part = Role(**role), Budget.of(memory, None)
+    (model,) = null_models(mapping, source, target, [name], seed, None, False, *part)
     indices = [*[None] * (start == 0), *range(start, int(min(stop, model.n_available(name))))]
     if not indices:  # a time series has run out of lags
         return xr.DataArray(np.empty(0), dims="replicate", name="value")
-    found = xr.concat([measure(model.replicate(name, index)) for index in indices], "replicate")
+    common = model.common_work(name)
+    found = xr.concat([measure(model.replicate(name, i, common)) for i in indices], "replicate")
     numbers = [_OBSERVED if index is None else index for index in indices]
     return found.assign_coords(replicate=numbers).rename("value")
 

@@ -67,9 +67,11 @@ def test_a_mapping_stands_alone(tmp_path):
 
 
 def test_too_big_is_refused_before_reading(never_compute):
-    huge = xr.DataArray(da.zeros((10**6, 100), dtype="f4"), dims=("voxel", "image"))
-    with never_compute(), pytest.raises(MemoryError, match=r"needs about 4,\d{3}\.\d GB"):
+    huge = xr.DataArray(da.zeros((10**6, 10**5), dtype="f4"), dims=("voxel", "image"))
+    with never_compute(), pytest.raises(MemoryError, match=r"needs about 8\d\d\.\d GB"):
         nt.assign(huge, huge)
+    with never_compute(), pytest.raises(MemoryError, match=r"but 2\.0 GB is allowed"):
+        nt.assign(huge[:, :100], huge[:, :100], memory="2GB")
 
 
 def test_score_equals_pairwise_correlations():

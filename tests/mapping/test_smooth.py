@@ -181,7 +181,7 @@ def test_a_checkpoint_resumes_its_own_problem_only(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return candidate_sets(*arguments)
 
-    monkeypatch.setattr("neurotopo.mapping.smooth.candidate_sets", interrupted_once)
+    monkeypatch.setattr("neurotopo.mapping.prior.iterations.candidate_sets", interrupted_once)
     saving = {**options, "checkpoint": tmp_path / "checkpoint"}
     with pytest.raises(KeyboardInterrupt):
         nt.assign_smooth(source, target, **saving)

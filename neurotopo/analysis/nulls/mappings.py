@@ -11,14 +11,15 @@ from neurotopo.analysis.nulls.groups import Mappings, Sides, as_group
 from neurotopo.analysis.nulls.ranking import (
     Alternative,
     alternatives_for,
+    as_labelled,
     as_values,
     compare_group_to_null,
 )
 from neurotopo.analysis.nulls.replicates import NULLS, NullModel, null_models
 from neurotopo.analysis.topography.metrics import spatial_entropy
-from neurotopo.mapping.problem import memory_needed
+from neurotopo.mapping.costs.budget import Budget, Memory
 from neurotopo.runtime.progress import dask_progress, progress_bar
-from neurotopo.runtime.resources import available_memory, n_threads
+from neurotopo.runtime.resources import n_threads
 from neurotopo.schema.mappings import Side
 from neurotopo.schema.options import (
     examples,
@@ -43,6 +44,8 @@ def null_mappings(
     level: float = 0.95,
     seed: int = 0,
     layout: Side | None = None,
+    memory: Memory = None,
+    device: Any = None,
     progress: bool = True,
 ) -> xr.Dataset:
     """Run the whole mapping again on scrambled data, and compare a metric with its values there.
@@ -70,6 +73,8 @@ def null_mappings(
         side: the sides are related, but that one has no map.
     alternative, level
         As for `compare_to_null`.
+    memory, device
+        As for `assign`. On threads, the budget is for all the replicates that run at once.
 
     Returns
     -------
@@ -89,25 +94,29 @@ def null_mappings(
         raise ValueError(f"null must name at least one of {examples(NULLS)}, but is empty.")
     require_count("n_replicates", n_replicates)
     require_fraction("level", level)
+    budget = Budget.of(memory, device)
     measure, mappings = _Measure(metric, layout), as_group(mapping)
-    own = [measure(each) for each in mappings]
+    own = [as_values(measure(each)) for each in mappings]
     like = own[0] if len(own) == 1 else xr.concat(own, "member", join="outer").isel(member=0)
     alternatives_for(like, alternative)  # so that a mistake is found before the work
-    models = null_models(mappings, source, target, nulls, seed, layout, progress)
+    models = null_models(mappings, source, target, nulls, seed, layout, progress, budget=budget)
 
     counts = {n: int(min(n_replicates, *(model.n_available(n) for model in models))) for n in nulls}
     is_windowed = any(model.window for model in models)
     wanted: list = [(name, index) for name in nulls for index in range(counts[name])]
     wanted += [("images", None)] * is_windowed
     shared = [dask.delayed(each, traverse=False) for each in (measure, like, *models)]
+    common = {
+        name: [dask.delayed(NullModel.common_work)(m, name) for m in shared[2:]] for name in nulls
+    }
     tasks = [
-        dask.delayed(_measure_replicate)(model, *shared[:2], *which)
-        for which in wanted
-        for model in shared[2:]
+        dask.delayed(_measure_replicate)(model, *shared[:2], name, index, work)
+        for name, index in wanted
+        for model, work in zip(shared[2:], common[name], strict=True)
     ]
     # A local scheduler does the work in the first step, and a cluster during the second.
     with dask_progress("Null mappings", show=progress):
-        tasks = dask.persist(*tasks, num_workers=min(map(_n_at_once, mappings)))
+        tasks = dask.persist(*tasks, num_workers=min(map(_n_at_once, models)))
     found = []
     with progress_bar("Null mappings", len(tasks), unit="mapping", show=progress) as bar:
         for start in range(0, len(tasks), _TASKS_PER_FETCH):
@@ -149,9 +158,9 @@ class _Measure:
 
     def __call__(self, mapping: xr.Dataset) -> xr.DataArray:
         if self.metric is None:
-            return as_values(spatial_entropy(mapping, layout=self.layout))
+            return spatial_entropy(mapping, layout=self.layout)
         if not isinstance(self.metric, Mapping):
-            return as_values(self.metric(mapping))
+            return as_labelled(self.metric(mapping))
         values = {name: as_values(metric(mapping)) for name, metric in self.metric.items()}
         dims = {name: value.dims for name, value in values.items()}
         if len({frozenset(own) for own in dims.values()}) > 1:
@@ -164,17 +173,23 @@ class _Measure:
 
 
 def _measure_replicate(
-    model: NullModel, measure: _Measure, like: xr.DataArray, null: str, index: int | None
+    model: NullModel,
+    measure: _Measure,
+    like: xr.DataArray,
+    null: str,
+    index: int | None,
+    common: Any,
 ) -> np.ndarray:
-    return _shaped(measure(model.replicate(null, index)), like)
+    return _shaped(measure(model.replicate(null, index, common)), like)
 
 
 def _shaped(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:
     is_alike = all(values.get_index(dim).equals(like.get_index(dim)) for dim in like.dims)
-    return (values if is_alike else values.reindex_like(like)).variable.transpose(*like.dims).values
+    values = values if is_alike else as_values(values).reindex_like(like)
+    return values.variable.transpose(*like.dims).values.astype(float)
 
 
-def _n_at_once(mapping: xr.Dataset) -> int:
-    each = memory_needed(*(mapping.sizes[dim] for dim in ("source", "target", "image")))
-    scrambled_copy = 8 * mapping.sizes["source"] * mapping.sizes["image"]
-    return int(np.clip(available_memory() // (each + scrambled_copy), 1, n_threads()))
+def _n_at_once(model: NullModel) -> int:
+    common = max(model.needs.sides, model.needs.matrix * bool(model.prior))
+    each = model.needs.held + model.needs.sides * bool(model.window)
+    return int(np.clip((model.budget.free() - common) // each, 1, n_threads()))

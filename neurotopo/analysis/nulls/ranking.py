@@ -180,13 +180,17 @@ def compare_group_to_null(
     return compare_to_null(means[0], means[1], alternative=alternative, level=level)
 
 
-def as_values(value: Any) -> xr.DataArray:
-    """Floats with their labels alone: counts and reasons differ between replicates."""
+def as_labelled(value: Any) -> xr.DataArray:
     if not isinstance(value, xr.DataArray | int | float | np.number | np.ndarray):
         raise TypeError(
             f"A metric must give a number or a DataArray, but gave a {type(value).__name__}. "
             "Choose one variable of a Dataset."
         )
-    array = value if isinstance(value, xr.DataArray) else xr.DataArray(value)
+    return value if isinstance(value, xr.DataArray) else xr.DataArray(value)
+
+
+def as_values(value: Any) -> xr.DataArray:
+    """Floats with their labels alone: counts and reasons differ between replicates."""
+    array = as_labelled(value)
     values = array.reset_coords(drop=True).astype(float).compute()
     return mark_simulated(values.assign_attrs(name=str(array.name or "value")), array)

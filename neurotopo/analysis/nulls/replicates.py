@@ -3,6 +3,7 @@
 import itertools
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import xarray as xr
 
 from neurotopo.analysis.nulls.groups import Mappings, Role, Sides, read_group, roles_in
 from neurotopo.geometry import sheets_of
-from neurotopo.mapping.problem import Problem, correlations, population_of
-from neurotopo.mapping.smooth import Prior
+from neurotopo.mapping.costs.budget import Budget, Memory, Needs
+from neurotopo.mapping.population import Population, read_population
+from neurotopo.mapping.prior.iterations import Prior
+from neurotopo.mapping.problem import Problem
 from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.independence.scrambles import SlidingWindow, exchangeable_sets, permutation
 from neurotopo.schema.independence.splits import NOT_SERIAL, recorded
@@ -44,6 +47,8 @@ def null_mapping(
     seed: int = 0,
     layout: Side | None = None,
     windowed: bool = False,
+    memory: Memory = None,
+    device: Any = None,
     progress: bool = True,
 ) -> Any:
     """Replicate number `index` of `null_mappings`, on its own; for a group, a list of them.
@@ -62,7 +67,9 @@ def null_mapping(
     >>> bool(nt.null_mapping(mapping, brain, model, null="images", index=7).r.mean() < 0.2)
     True
     """
-    models = null_models(mapping, source, target, [null], seed, layout, progress)
+    models = null_models(
+        mapping, source, target, [null], seed, layout, progress, budget=Budget.of(memory, device)
+    )
     if index is not None:
         require_count("index", index, minimum=0)
         if null == "images" and not windowed and any(model.window for model in models):
@@ -73,7 +80,10 @@ def null_mapping(
             )
         if index >= (limit := min(model.n_available(null) for model in models)):
             raise ValueError(f"index must be below {limit}: the window has no more lags.")
-    found = [model.replicate(null, index, progress=progress) for model in models]
+    found = [
+        model.replicate(null, index, model.common_work(null, progress), progress)
+        for model in models
+    ]
     return found[0] if isinstance(mapping, xr.Dataset) else found
 
 
@@ -89,6 +99,7 @@ class NullModel:
         nulls: Sequence[str],
         seed: int,
         layout: Side | None,
+        budget: Budget,
     ) -> None:
         self.mapping, self.dependence, self.role, self.seed = mapping, dependence, role, seed
         self.layout = layout_side(mapping, layout)
@@ -96,7 +107,14 @@ class NullModel:
         _require_same_correlations(mapping, self.values)
         self.points = {side: mark_simulated(_points(mapping, side), mapping) for side in SIDES}
         self.images = _fitted_images(mapping, dependence)
-        self.prior = self._prior(self.points)
+        self.budget, self.prior = budget, None
+        if mapping.attrs["algorithm"] == "assign_smooth":
+            options = {name: mapping.attrs[name] for name in Prior.OPTIONS}
+            self.prior = Prior(self.points["source"], self.points["target"], **options)
+        sizes = [mapping.sizes[dim] for dim in (*SIDES, "image")]
+        self.needs = Needs(
+            sizes[0], sizes[1], sizes[2], self.prior.bytes_needed() if self.prior else 0
+        )
         self.window, self.sets = None, []
         if "images" in nulls and dependence.is_serial:
             self.window = SlidingWindow.of(dependence)
@@ -113,15 +131,25 @@ class NullModel:
     def n_available(self, null: str) -> float:
         return self.window.n_lags if self.window and null == "images" else np.inf
 
-    def replicate(self, null: str, index: int | None, *, progress: bool = False) -> xr.Dataset:
+    def common_work(self, null: str, progress: bool = False) -> Any:
+        """What a null's replicates share: the sides, or the correlations and their optimum."""
+        if null == "images":
+            return None if self.window else self._sides(self.values)
+        if self.prior is None:
+            return None
+        problem = self._problem(self._sides(self.values), self.images, progress, n_matrices=2)
+        return problem, problem.solve(progress=progress)
+
+    def replicate(
+        self, null: str, index: int | None, common: Any, progress: bool = False
+    ) -> xr.Dataset:
         """Without an index, the mapping that this null's replicates are to be compared with."""
         if index is None and not (self.window and null == "images"):
             return self.mapping
         if null == "images":
-            columns = {side: self.columns(side, index) for side in SIDES}
-            result = self._map(self.points, columns, self.prior, progress)
+            result = self._with_images_moved(index, common, progress)
         else:
-            result = self._with_places_shuffled(int(index or 0), progress)
+            result = self._with_places_shuffled(int(index or 0), common, progress)
         return result.assign_attrs(null=null, null_index=index, null_seed=int(self.seed))
 
     def columns(self, side: Side, index: int | None) -> np.ndarray:
@@ -144,7 +172,23 @@ class NullModel:
         salts = [zlib.crc32(str(name).encode()) for name in names]
         return np.random.default_rng([self.seed, NULLS.index(null), index or 0, *salts])
 
-    def _with_places_shuffled(self, index: int, progress: bool) -> xr.Dataset:
+    def _with_images_moved(self, index: int | None, sides: Any, progress: bool) -> xr.Dataset:
+        columns, images = {side: self.columns(side, index) for side in SIDES}, self.images
+        if self.window:  # in which a point may be constant that is not in the whole series
+            sides = self._sides({side: self.values[side][:, columns[side]] for side in SIDES})
+            images = images.isel(image=np.sort(self.columns("target", None)))
+        else:
+            sides = [  # copies even of a side that stays, since the prior rearranges its own
+                (population, rows.take(order, axis=1))
+                for (population, rows), order in zip(sides, columns.values(), strict=True)
+            ]
+        problem = self._problem(sides, images, progress)
+        del sides
+        if self.prior:
+            return self.prior.solve(problem, progress=progress)
+        return problem.as_mapping(problem.solve(progress=progress), {"algorithm": "assign"})
+
+    def _with_places_shuffled(self, index: int, common: Any, progress: bool) -> xr.Dataset:
         moved = list(SIDES) if self.role.subjects else [self.layout]
         places = {side: self._shuffled_places(side, index) for side in moved}
         if self.prior is None:
@@ -159,8 +203,10 @@ class NullModel:
                 points[side] = points[side].assign_coords(
                     {n: (dim, v) for n, v in places[side].items()}
                 )
-            columns = dict.fromkeys(SIDES, np.arange(len(self.dependence.images)))
-            result = self._map(points, columns, self._prior(points), progress)
+            problem, first = common
+            placed = {side: replace(getattr(problem, side), points=points[side]) for side in SIDES}
+            prior = self.prior.for_shuffled(points["source"], points["target"])
+            result = prior.solve(replace(problem, **placed), progress=progress, first=first)
         return result.assign_attrs(shuffled_places=moved)
 
     def _shuffled_places(self, side: Side, index: int) -> dict[str, np.ndarray]:
@@ -180,35 +226,20 @@ class NullModel:
         names = [name for name in (*PLACE, "roi") if name in points.coords and points[name].ndim]
         return {name: points[name].values[order] for name in names}
 
-    def _prior(self, points: dict[Side, xr.Dataset]) -> Prior | None:
-        if self.mapping.attrs["algorithm"] == "assign":
-            return None
-        options = {name: self.mapping.attrs[name] for name in Prior.OPTIONS}
-        return Prior(points["source"], points["target"], **options)
+    def _sides(self, values: dict[Side, np.ndarray]) -> list[tuple[Population, np.ndarray]]:
+        placed: Any = self.prior.is_placed if self.prior else (True, True)
+        order = np.arange(values["source"].shape[1])
+        return [
+            read_population(self.points[side], [values[side]], order, side, is_placed)
+            for side, is_placed in zip(SIDES, placed, strict=True)
+        ]
 
-    def _map(
-        self,
-        points: dict[Side, xr.Dataset],
-        columns: dict[Side, np.ndarray],
-        prior: Prior | None,
-        progress: bool,
-    ) -> xr.Dataset:
-        populations, rows = [], []
-        placed: Any = prior.is_placed if prior else (True, True)
-        for side, is_placed in zip(SIDES, placed, strict=True):
-            # In a window, a point may be constant that is not in the whole series.
-            values = self.values[side][:, columns[side]] if self.window else self.values[side]
-            order = np.arange(values.shape[1]) if self.window else columns[side]
-            populations.append(population_of(points[side], values, side, is_placed))
-            rows.append(standardize_rows(values, populations[-1].used, order))
-        images = self.images
-        if len(columns["target"]) < images.sizes["image"]:
-            images = images.isel(image=np.sort(self.columns("target", None)))
-        r = correlations(rows[0], rows[1], show=progress)
-        problem = Problem(populations[0], populations[1], images, r)
-        if prior:
-            return prior.solve(problem, progress=progress)
-        return problem.as_mapping(problem.solve(progress=progress), {"algorithm": "assign"})
+    def _problem(
+        self, sides: list, images: xr.Dataset, progress: bool, n_matrices: int = 1
+    ) -> Problem:
+        (source, source_rows), (target, target_rows) = sides
+        engine = self.budget.engine(self.needs, n_matrices=n_matrices)
+        return Problem.of(source, target, images, engine.costs(source_rows, target_rows, progress))
 
 
 def null_models(
@@ -220,6 +251,7 @@ def null_models(
     layout: Side | None,
     progress: bool,
     role: Role | None = None,
+    budget: Budget | None = None,
 ) -> list[NullModel]:
     """One for each member of a group. `role` is for a member whose group is run elsewhere."""
     require_count("seed", seed, minimum=0)
@@ -228,8 +260,10 @@ def null_models(
     members = read_group(mapping, source, target, progress)
     roles = [role] if role else roles_in(members)
     return [
-        NullModel(member.mapping, member.responses, member.dependence, own, nulls, seed, layout)
-        for member, own in zip(members, roles, strict=True)
+        NullModel(
+            m.mapping, m.responses, m.dependence, own, nulls, seed, layout, budget or Budget()
+        )
+        for m, own in zip(members, roles, strict=True)
     ]
 
 

@@ -1,97 +1,161 @@
-"""The solver's only access to costs: one entry, or a span of one row."""
+"""Costs as the kernels read them: one entry, a span of a row, or a row's likely pieces."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from neurotopo.mapping.bitsets import PIECE, has_bit, lowest_member
 from neurotopo.runtime.kernels import kernel
 
-SPAN = 960  # whole 64-bit words of the mask, small enough for L1, and no power of two (aliasing)
+SPAN = 15 * PIECE  # small enough for L1, and no power of two (aliasing)
+OWN, SHARED, FORCED = range(3)
+_NO_MATRIX = np.empty((0, 0), np.float32)
 
 
-class Costs(NamedTuple):
-    """The cost of (i, j) is `sign * values[i, j]`, plus `penalty` unless the pair is allowed."""
+class Allowed(NamedTuple):
+    """A prior: a pair costs `penalty` more, unless its column is in the row's OWN or SHARED set.
 
-    values: np.ndarray  # (row, column) float32 or float64, C order, no more rows than columns
-    sign: float
-    allowed: np.ndarray  # (row, word) uint64, bit j for column j; no rows when all are allowed
+    With the FORCED set these are the row's *likely* columns, and the solver seldom reads others.
+    From `prices` on, no other column's cost plus price is below the row's `beyond`.
+    """
+
+    ranges: np.ndarray  # (row, set, 2) each set's first piece, and the one after its last
+    words: np.ndarray  # (piece,)
+    masks: np.ndarray  # (piece,)
+    beyond: np.ndarray  # (row,)
+    prices: np.ndarray  # (column,)
     penalty: float
 
 
-def as_costs(
-    values: np.ndarray,
+NO_PRIOR = Allowed(
+    np.empty((0, 3, 2), np.int64),
+    np.empty(0, np.uint32),
+    np.empty(0, np.uint64),
+    np.empty(0),
+    np.empty(0),
+    0.0,
+)
+
+
+class Entries(NamedTuple):
+    """A cost is `sign * values[i, j]`, or without values `sign * rows[i] @ columns[j]`."""
+
+    values: np.ndarray  # (row, column) float32 or float64, C order, no more rows than columns
+    rows: np.ndarray  # (row, image) standardised
+    columns: np.ndarray  # (column, image)
+    sign: float
+    allowed: Allowed
+
+
+def as_entries(
+    values: np.ndarray = _NO_MATRIX,
+    rows: np.ndarray = _NO_MATRIX,
+    columns: np.ndarray = _NO_MATRIX,
     *,
-    maximize: bool = False,
-    allowed: np.ndarray | None = None,
-    penalty: float = 0.0,
-) -> Costs:
+    sign: float = -1.0,
+    allowed: Allowed = NO_PRIOR,
+) -> Entries:
     # Always read-only, or numba would compile every kernel again for read-only input.
-    view = values.view()
-    view.flags.writeable = False
-    if allowed is None:
-        allowed = np.empty((0, 0), np.uint64)
-    return Costs(view, -1.0 if maximize else 1.0, allowed, float(penalty))
+    views = [array.view() for array in (values, rows, columns)]
+    for view in views:
+        view.flags.writeable = False
+    return Entries(views[0], views[1], views[2], sign, allowed)
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _product(rows: np.ndarray, columns: np.ndarray, row: int, column: int) -> np.float32:
+    total = np.float32(0)
+    for k in range(rows.shape[1]):
+        total += rows[np.uint64(row), k] * columns[np.uint64(column), k]
+    return min(max(total, np.float32(-1)), np.float32(1))
 
 
 @kernel(inline="always")
-def cost_at(costs: Costs, row: int, column: int | np.integer) -> float:
-    cost = costs.sign * np.float64(costs.values[row, column])
-    if len(costs.allowed):
-        bit = np.uint64(column)
-        is_allowed = (costs.allowed[row, bit >> np.uint64(6)] >> (bit & np.uint64(63))) & np.uint64(
-            1
-        )
-        cost += 0.0 if is_allowed else costs.penalty
+def value_at(entries: Entries, row: int, column: int | np.integer) -> float:
+    if len(entries.values):
+        return entries.values[row, column]
+    return _product(entries.rows, entries.columns, row, np.int64(column))
+
+
+@kernel()
+def is_allowed(allowed: Allowed, row: int, column: int) -> bool:
+    for kind in (OWN, SHARED):
+        for piece in range(allowed.ranges[row, kind, 0], allowed.ranges[row, kind, 1]):
+            if allowed.words[piece] == column >> 6 and has_bit(allowed.masks[piece], column & 63):
+                return True
+    return False
+
+
+@kernel()
+def cost_at(entries: Entries, row: int, column: int) -> float:
+    cost = entries.sign * np.float64(value_at(entries, row, column))
+    if entries.allowed.penalty and not is_allowed(entries.allowed, row, column):
+        cost += entries.allowed.penalty
     return cost
 
 
 @kernel()
-def read_span(costs: Costs, row: int, start: int, out: np.ndarray) -> int:
-    """Write up to SPAN costs from column `start`, a multiple of SPAN, and return how many."""
-    values = costs.values[row, start : start + SPAN]
-    sign, penalty = costs.sign, costs.penalty
-    for k in range(len(values)):
-        out[k] = sign * np.float64(values[k])
-    if len(costs.allowed):
-        for w in range((len(values) + 63) >> 6):
-            word = costs.allowed[row, (start >> 6) + w]
-            part = out[w * 64 : w * 64 + 64]
-            for k in range(len(part)):
-                part[k] += 0.0 if (word >> np.uint64(k)) & np.uint64(1) else penalty
-    return len(values)
+def values_at(entries: Entries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    values = np.empty(len(rows), np.float32)
+    for k in range(len(rows)):
+        values[k] = value_at(entries, rows[k], columns[k])
+    return values
 
 
 @kernel()
-def fetch_row(costs: Costs, row: int) -> bool:
-    """Bring a row into cache, and return whether it is free of NaN and of costs of -inf.
-
-    This light loop runs at memory speed. With it first, a scan takes half as long as without.
-    """
-    values = costs.values[row]
-    sign = np.float32(costs.sign)
-    is_invalid = False
-    for k in range(len(values)):
-        is_invalid |= not sign * values[k] > np.float32(-np.inf)
-    return not is_invalid
+def are_allowed(allowed: Allowed, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    found = np.empty(len(rows), np.bool_)
+    for k in range(len(rows)):
+        found[k] = is_allowed(allowed, rows[k], columns[k])
+    return found
 
 
 @kernel()
-def group_minima(
-    costs: Costs, row: int, prices: np.ndarray, span: np.ndarray, minima: np.ndarray
-) -> None:
-    """Set `minima[g]` to the least cost plus price among the columns g, g + SPAN, g + 2 SPAN, ...
+def are_twins(entries: Entries, row: int, other: int) -> bool:
+    """Whether both are rows whose products are known to be alike, without making them."""
+    if len(entries.values) or entries.allowed.penalty or min(row, other) < 0:
+        return False
+    n_different = 0
+    for k in range(entries.rows.shape[1]):
+        n_different += entries.rows[row, k] != entries.rows[other, k]
+    return not n_different
 
-    Such minima are elementwise, so they vectorise; and neighbouring columns, which are alike in a
-    brain, fall into different groups.
-    """
-    minima[:] = np.inf
-    sign = costs.sign
-    for start in range(0, len(prices), SPAN):
-        span_prices = prices[start : start + SPAN]
-        if len(costs.allowed):
-            for k in range(read_span(costs, row, start, span)):
-                minima[k] = min(span[k] + span_prices[k], minima[k])
-        else:
-            values = costs.values[row, start : start + SPAN]
-            for k in range(len(values)):
-                minima[k] = min(sign * np.float64(values[k]) + span_prices[k], minima[k])
+
+@kernel()
+def read_span(entries: Entries, row: int, start: int, count: int, out: np.ndarray) -> None:
+    """Write the costs from column `start` on, as if a prior allowed none of them."""
+    sign, penalty = entries.sign, entries.allowed.penalty
+    if len(entries.values):
+        values = entries.values[row, start : start + count]
+        for k in range(len(values)):
+            out[k] = sign * np.float64(values[k]) + penalty
+    else:
+        for k in range(count):
+            out[k] = sign * _product(entries.rows, entries.columns, row, start + k) + penalty
+
+
+@kernel()
+def read_likely(
+    entries: Entries, row: int, n_columns: int, words: np.ndarray, out: np.ndarray
+) -> int:
+    """Write each likely piece's word and PIECE costs, infinite between its members. Count them."""
+    values, _, _, sign, (ranges, piece_words, masks, _, _, penalty) = entries
+    count, at_row = 0, np.uint64(row)
+    for kind in range(3):
+        extra = penalty if kind == FORCED else 0.0
+        for piece in range(ranges[row, kind, 0], ranges[row, kind, 1]):
+            word, mask = piece_words[piece], masks[piece]
+            first, to = np.uint64(word * PIECE), np.uint64(count * PIECE)
+            words[count] = word
+            count += 1
+            if len(values) and first + PIECE <= n_columns:
+                for k in range(np.uint64(PIECE)):
+                    cost = sign * np.float64(values[at_row, first + k]) + extra
+                    out[to + k] = cost if has_bit(mask, k) else np.inf
+                continue
+            out[to : to + np.uint64(PIECE)] = np.inf
+            while mask:
+                column = lowest_member(word, mask)
+                out[to + column - first] = sign * np.float64(value_at(entries, row, column)) + extra
+                mask &= mask - np.uint64(1)
+    return count

@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurotopo.mapping.costs.entries import SPAN, Costs, cost_at, fetch_row, group_minima
+from neurotopo.mapping.bitsets import PIECE, lowest_member, n_words
+from neurotopo.mapping.costs.entries import SPAN, Entries, read_likely
 from neurotopo.runtime.kernels import kernel
 
-CAPACITY = 96
-_N_FOLDS = 64
-_THRESHOLD_RANK = 36  # of the folds' minima; about 52 columns lie below it
+SHALLOW, DEEP = 96, 384  # capacities, for rows that are cheap and dear to read again
+_THRESHOLD_RANK = 36  # of PIECE folds' minima; about 52 columns lie below it
+_DEEP_STRIDE = 5  # a threshold from one value in five has about 260 below it
 
 
 class Shortlists(NamedTuple):
-    columns: np.ndarray  # (row, CAPACITY) uint32
-    costs: np.ndarray  # (row, CAPACITY) float64
+    columns: np.ndarray  # (row, capacity) uint32
+    costs: np.ndarray  # (row, capacity) float64
     length: np.ndarray  # (row,)
     bound: np.ndarray  # (row,)
 
@@ -28,27 +29,36 @@ class Scratch(NamedTuple):
     minima: np.ndarray
     folds: np.ndarray
     groups: np.ndarray
+    piece_words: np.ndarray
+    piece_costs: np.ndarray
+    piece_values: np.ndarray
     columns: np.ndarray
+    costs: np.ndarray
     values: np.ndarray
 
 
-def empty_shortlists(n_rows: int) -> Shortlists:
+def empty_shortlists(n_rows: int, capacity: int) -> Shortlists:
     return Shortlists(
-        np.empty((n_rows, CAPACITY), np.uint32),
-        np.empty((n_rows, CAPACITY), np.float64),
+        np.empty((n_rows, capacity), np.uint32),
+        np.empty((n_rows, capacity), np.float64),
         np.zeros(n_rows, np.int64),
         np.full(n_rows, -np.inf),
     )
 
 
 def new_scratch(n_columns: int) -> Scratch:
+    n_pieces = 3 * n_words(n_columns)  # a row's three sets may overlap
     return Scratch(
         np.empty(SPAN),
         np.empty(SPAN),
-        np.empty(_N_FOLDS),
+        np.empty(PIECE),
         np.empty(SPAN, np.int64),
-        np.empty(n_columns, np.uint32),
-        np.empty(n_columns),
+        np.empty(n_pieces, np.uint32),
+        np.empty(n_pieces * PIECE),
+        np.empty(n_pieces * PIECE),
+        np.empty(n_pieces * PIECE, np.uint32),
+        np.empty(n_pieces * PIECE),
+        np.empty(n_pieces * PIECE),
     )
 
 
@@ -58,27 +68,119 @@ def scan_work(n_columns: int) -> int:
     return 8 + n_columns // 512
 
 
+@kernel(inline="always")
+def least_value(lists: Shortlists, prices: np.ndarray, row: int) -> float:
+    least = np.inf
+    for k in range(lists.length[row]):
+        least = min(least, lists.costs[row, k] + prices[lists.columns[row, k]])
+    return least
+
+
+@kernel()
+def least_values(lists: Shortlists, prices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    least = np.empty(len(rows))
+    for k in range(len(rows)):
+        least[k] = least_value(lists, prices, rows[k])
+    return least
+
+
 @kernel()
 def rescan_rows(
-    costs: Costs, prices: np.ndarray, lists: Shortlists, scratch: Scratch, rows: np.ndarray
+    entries: Entries, prices: np.ndarray, lists: Shortlists, scratch: Scratch, rows: np.ndarray
 ) -> int:
     """Rebuild these rows' shortlists. Return the first row holding NaN or -inf, else -1."""
     for row in rows:
-        if not rescan(costs, prices, lists, scratch, row):
+        if not rescan(entries, prices, lists, scratch, row):
             return row
     return -1
 
 
 @kernel()
-def rescan(costs: Costs, prices: np.ndarray, lists: Shortlists, scratch: Scratch, row: int) -> bool:
-    """Rebuild a shortlist at current prices. Return whether the row is free of NaN and -inf."""
-    n_columns, minima = len(prices), scratch.minima
-    is_valid = fetch_row(costs, row)
-    group_minima(costs, row, prices, scratch.span, minima)
-    bound = _threshold(minima, scratch.folds)
-    columns, values = scratch.columns, scratch.values
+def rescan(
+    entries: Entries, prices: np.ndarray, lists: Shortlists, scratch: Scratch, row: int
+) -> bool:
+    """Rebuild a shortlist at current prices. Return whether the row is free of NaN and -inf.
+
+    Without a prior, the row's values must be held.
+    """
+    capacity = lists.columns.shape[1]
+    stride = _DEEP_STRIDE if capacity == DEEP else 1
+    is_valid = True
+    if entries.allowed.penalty:
+        count, bound = _gather_likely(entries, prices, scratch, row, stride)
+    else:
+        values = entries.values[row]
+        is_valid = _fetch(values, entries.sign)
+        count, bound = _gather_all(values, entries.sign, prices, scratch, row, stride)
+    if count > capacity:
+        count, lower = _keep_cheapest(scratch, count, capacity, row)
+        bound = min(bound, lower)
+    for k in range(count):
+        lists.columns[row, k], lists.costs[row, k] = scratch.columns[k], scratch.costs[k]
+    lists.length[row], lists.bound[row] = count, bound
+    return is_valid
+
+
+@kernel()
+def _gather_likely(
+    entries: Entries, prices: np.ndarray, scratch: Scratch, row: int, stride: int
+) -> tuple[int, float]:
+    """Put into `scratch` the likely columns up to a bound. Return their number and that bound."""
+    _, _, folds, _, words, piece_costs, piece_values, columns, costs, values = scratch
+    n_pieces = read_likely(entries, row, len(prices), words, piece_costs)
+    for piece in range(n_pieces):
+        first, at = np.uint64(words[piece] * PIECE), np.uint64(piece * PIECE)
+        if first + PIECE <= len(prices):
+            for k in range(np.uint64(PIECE)):
+                piece_values[at + k] = piece_costs[at + k] + prices[first + k]
+        else:
+            for k in range(np.uint64(PIECE)):
+                piece_values[at + k] = (
+                    piece_costs[at + k] + prices[min(first + k, np.uint64(len(prices) - 1))]
+                )
+    threshold = min(_threshold(piece_values, n_pieces * PIECE, stride, folds), 1e300)
     count = 0
-    groups, n_groups = scratch.groups, 0
+    for piece in range(n_pieces):
+        at, mask = np.uint64(piece * PIECE), np.uint64(0)
+        for k in range(np.uint64(PIECE)):
+            mask |= np.uint64(piece_values[at + k] <= threshold) << k
+        while mask:
+            k, to = lowest_member(0, mask), np.uint64(count)
+            columns[to] = lowest_member(words[piece], mask)
+            costs[to], values[to] = piece_costs[at + k], piece_values[at + k]
+            count += 1
+            mask &= mask - np.uint64(1)
+    return count, min(threshold, entries.allowed.beyond[row])
+
+
+@kernel()
+def _fetch(row_values: np.ndarray, sign: float) -> bool:
+    """Bring a row into cache, and return whether it is free of NaN and of costs of -inf.
+
+    This light loop runs at memory speed. With it first, a scan takes half as long as without.
+    """
+    is_invalid = False
+    for k in range(len(row_values)):
+        is_invalid |= not np.float32(sign) * row_values[k] > np.float32(-np.inf)
+    return not is_invalid
+
+
+@kernel()
+def _gather_all(
+    row_values: np.ndarray, sign: float, prices: np.ndarray, scratch: Scratch, row: int, stride: int
+) -> tuple[int, float]:
+    """Put into `scratch` the columns below a bound. Return their number and that bound."""
+    _, minima, folds, groups, _, _, _, columns, costs, values = scratch
+    n_columns = len(prices)
+    # Group g is the columns g, g + SPAN, and so on. Its minimum is elementwise, so it vectorises;
+    # and neighbouring columns, which are alike in a brain, fall into different groups.
+    minima[:] = np.inf
+    for start in range(0, n_columns, SPAN):
+        span, span_prices = row_values[start : start + SPAN], prices[start : start + SPAN]
+        for k in range(len(span)):
+            minima[k] = min(sign * np.float64(span[k]) + span_prices[k], minima[k])
+    bound = _threshold(minima, SPAN, stride, folds)
+    count = n_groups = 0
     for group in range(SPAN):
         groups[np.uint64(n_groups)] = group
         n_groups += minima[group] < bound
@@ -87,49 +189,70 @@ def rescan(costs: Costs, prices: np.ndarray, lists: Shortlists, scratch: Scratch
             # Unsigned indices spare numba its check for negative ones.
             column = np.uint64(start + groups[k])
             if column < n_columns:
-                value = cost_at(costs, row, column) + prices[column]
-                columns[np.uint64(count)], values[np.uint64(count)] = column, value
-                count += value < bound
-    while count > CAPACITY:
-        bound = _middle(values[:count])
-        kept = 0
-        for k in range(count):
-            columns[kept], values[kept] = columns[k], values[k]
-            kept += values[k] < bound
-        count = kept
+                columns[np.uint64(count)] = column
+                count += sign * np.float64(row_values[column]) + prices[column] < bound
 
-    # Columns tied with the bound fill a short list. Rows start at different places, so that
-    # identical rows do not all compete for the same few columns.
     if count < _THRESHOLD_RANK and bound < np.inf:
-        first = (row * 2654435761) % n_columns
+        first = _start_of_ties(row, n_columns)
         for step in range(SPAN):
             group = (first + step) % SPAN
             if minima[group] <= bound and count < _THRESHOLD_RANK:
                 for tied in range(group, n_columns, SPAN):
-                    if count < CAPACITY and cost_at(costs, row, tied) + prices[tied] == bound:
+                    is_tied = sign * np.float64(row_values[tied]) + prices[tied] == bound
+                    if count < SHALLOW and is_tied:
                         columns[count] = tied
                         count += 1
-
     for k in range(count):
-        lists.columns[row, k] = columns[k]
-        lists.costs[row, k] = cost_at(costs, row, np.int64(columns[k]))
-    lists.length[row] = count
-    lists.bound[row] = bound
-    return is_valid
+        costs[k] = sign * np.float64(row_values[columns[k]])
+        values[k] = costs[k] + prices[columns[k]]
+    return count, bound
+
+
+@kernel(inline="always")
+def _start_of_ties(row: int, count: int) -> int:
+    """Ties with the bound fill a short list. Identical rows must not all take the same few."""
+    return (row * 2654435761) % count
 
 
 @kernel()
-def _threshold(minima: np.ndarray, folds: np.ndarray) -> float:
-    """A value with a few dozen columns below it, found by counting, which does not branch."""
+def _keep_cheapest(scratch: Scratch, count: int, capacity: int, row: int) -> tuple[int, float]:
+    """Halve the gathered columns until they fit. Return their number and the new bound."""
+    columns, costs, values = scratch.columns, scratch.costs, scratch.values
+    bound = np.inf
+    while count > capacity:
+        bound = _middle(values[:count])
+        n_below = n_tied = 0
+        for k in range(count):
+            n_below += values[k] < bound
+            n_tied += values[k] == bound
+        kept, turn = 0, _start_of_ties(row, n_tied)
+        for k in range(count):
+            is_kept = values[k] < bound
+            if values[k] == bound:
+                is_kept = turn < _THRESHOLD_RANK - n_below
+                turn = turn + 1 if turn + 1 < n_tied else 0
+            columns[kept], costs[kept], values[kept] = columns[k], costs[k], values[k]
+            kept += is_kept
+        count = kept
+    return count, bound
+
+
+@kernel()
+def _threshold(values: np.ndarray, count: int, stride: int, folds: np.ndarray) -> float:
+    """A value above a few dozen of every `stride`-th, found by counting, which does not branch."""
     folds[:] = np.inf
-    for start in range(0, SPAN, _N_FOLDS):
-        part = minima[start : start + _N_FOLDS]
-        for k in range(len(part)):
-            folds[k] = part[k] if part[k] < folds[k] else folds[k]
+    if stride == 1:
+        for start in range(0, count, PIECE):
+            for k in range(np.uint64(PIECE)):
+                value = values[np.uint64(start) + k]
+                folds[k] = value if value < folds[k] else folds[k]
+    else:
+        for step in range(count // stride):
+            folds[step % PIECE] = min(folds[step % PIECE], values[step * stride])
     threshold = -np.inf
     for candidate in folds:
         n_below = 0
-        for k in range(len(folds)):
+        for k in range(PIECE):
             n_below += folds[k] < candidate
         threshold = max(threshold, candidate if n_below <= _THRESHOLD_RANK else -np.inf)
     return threshold

@@ -1,98 +1,120 @@
 """The smoothness prior's candidate sets."""
 
-from functools import reduce
-
 import numpy as np
 
-from neurotopo.geometry import Space
-from neurotopo.mapping.bitsets import add_members, empty_sets, list_members
+from neurotopo.mapping.bitsets import (
+    PIECE,
+    Sets,
+    has_bit,
+    joined,
+    lowest_member,
+    n_words,
+    packed,
+    sparse_sets,
+)
 from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.resources import map_ranges
 
 UNMATCHED = -1
 # Three points all lie at exactly √2, so rounding must not decide what is "below" the cutoff.
 _ROUNDING = 1e-9
-
-
-def neighbourhoods(space: Space, radius: float) -> np.ndarray:
-    """For each point, the set of points closer than `radius`, itself included."""
-    sets = empty_sets(len(space), len(space))
-    for owners, members in space.close_pairs(radius):
-        add_members(sets, owners, members)
-    return sets
+_TARGETS_PER_STEP = 512
 
 
 def candidate_sets(
     source_of: np.ndarray,
-    target_neighbours: np.ndarray,
-    source_neighbours: np.ndarray,
+    target_neighbours: Sets,
+    source_neighbours: Sets,
     source_layout: np.ndarray,
     cutoff: float,
-    source_layer: np.ndarray | None = None,
-) -> np.ndarray:
-    """For each target, the sources that it may take without penalty.
+    source_layer: np.ndarray,
+) -> tuple[Sets, np.ndarray]:
+    """The sources that each target may take without penalty, and which targets may take any.
 
     `source_of` is (target,), a source index or UNMATCHED; `source_layout` is (source, 2 or 3).
     Positions in different layers have nothing in common, so each layer gets a Gaussian of its own.
     """
-    sets = empty_sets(len(source_of), len(source_layout))
-    layout = np.zeros((len(source_layout), 3))
-    layout[:, : source_layout.shape[1]] = source_layout
+    width = n_words(len(source_layout))
+    axes = np.zeros((3, width * PIECE))
+    axes[: source_layout.shape[1], : len(source_layout)] = source_layout.T
     limit = float(cutoff) ** 2 * (1 - _ROUNDING)
-    layer = np.zeros(len(layout), int) if source_layer is None else source_layer
-    layers = empty_sets(layer.max() + 1, len(layout))
-    add_members(layers, layer, np.arange(len(layout)))
+    layers = packed(np.unique(source_layer)[:, None] == source_layer)
+    is_free = np.empty(len(source_of), bool)
 
-    def fill(start: int, stop: int) -> None:
-        _pool(sets, source_of, target_neighbours, source_neighbours, start, stop)
-        pools = sets[start:stop]
-        parts = [pools & members for members in layers]
-        for part in parts:
-            _trim(part, layout, source_layout.shape[1] == 3, limit)
-        is_empty = ~pools.any(axis=1, keepdims=True)
-        pools[:] = np.where(is_empty, np.bitwise_or.reduce(layers), reduce(np.bitwise_or, parts))
+    def find(start: int, stop: int) -> Sets:
+        pools = np.zeros((stop - start, width), np.uint64)
+        _pool(pools, source_of, target_neighbours, source_neighbours, start)
+        sets = sparse_sets(pools)
+        is_free[start:stop] = np.diff(sets.starts) == 0
+        for layer in layers:
+            _trim(sets, layer, axes, source_layout.shape[1] == 3, limit)
+        is_kept = sets.masks != 0
+        starts = np.r_[0, is_kept.cumsum()][sets.starts]
+        return Sets(starts, sets.words[is_kept], sets.masks[is_kept])
 
-    map_ranges(fill, len(source_of), step=512)
-    return sets
+    return joined(map_ranges(find, len(source_of), step=_TARGETS_PER_STEP)), is_free
 
 
 @kernel()
 def _pool(
-    sets: np.ndarray,
+    pools: np.ndarray,
     source_of: np.ndarray,
-    target_neighbours: np.ndarray,
-    source_neighbours: np.ndarray,
-    start: int,
-    stop: int,
+    target_neighbours: Sets,
+    source_neighbours: Sets,
+    first: int,
 ) -> None:
     """Unite the source neighbourhoods of the partners of each target's neighbours."""
-    buffer = np.empty(len(source_of), np.int64)
-    for target in range(start, stop):
-        pooled = sets[target]
-        for neighbour in list_members(target_neighbours[target], buffer):
-            if neighbour != target and source_of[neighbour] != UNMATCHED:
-                around_partner = source_neighbours[source_of[neighbour]]
-                for w in range(len(pooled)):
-                    pooled[w] |= around_partner[w]
+    starts, words, masks = source_neighbours
+    for k in range(len(pools)):
+        target = first + k
+        for near in range(target_neighbours.starts[target], target_neighbours.starts[target + 1]):
+            mask = target_neighbours.masks[near]
+            while mask:
+                neighbour = lowest_member(target_neighbours.words[near], mask)
+                mask &= mask - np.uint64(1)
+                partner = source_of[neighbour]
+                if neighbour != target and partner != UNMATCHED:
+                    for piece in range(np.uint64(starts[partner]), np.uint64(starts[partner + 1])):
+                        pools[k, words[piece]] |= masks[piece]
+
+
+@kernel(fastmath={"reassoc", "nsz"})
+def _moments(
+    sets: Sets, owner: int, layer: np.ndarray, axes: np.ndarray, origin: np.uint64
+) -> tuple[float, ...]:
+    """The count, sums and sums of products of the members' offsets from the point `origin`."""
+    x0, y0, z0 = axes[0, origin], axes[1, origin], axes[2, origin]
+    n = mx = my = mz = xx = xy = xz = yy = yz = zz = 0.0
+    for piece in range(sets.starts[owner], sets.starts[owner + 1]):
+        mask, first = (
+            sets.masks[piece] & layer[sets.words[piece]],
+            np.uint64(sets.words[piece] * PIECE),
+        )
+        for k in range(np.uint64(PIECE)):
+            weight = 1.0 if has_bit(mask, k) else 0.0
+            x = (axes[0, first + k] - x0) * weight
+            y = (axes[1, first + k] - y0) * weight
+            z = (axes[2, first + k] - z0) * weight
+            n, mx, my, mz = n + weight, mx + x, my + y, mz + z
+            xx, xy, xz = xx + x * x, xy + x * y, xz + x * z
+            yy, yz, zz = yy + y * y, yz + y * z, zz + z * z
+    return n, mx, my, mz, xx, xy, xz, yy, yz, zz
 
 
 @kernel()
-def _trim(sets: np.ndarray, layout: np.ndarray, has_depth: bool, limit: float) -> None:
-    """Keep each set's members whose squared Mahalanobis distance is below `limit`."""
-    buffer = np.empty(len(layout), np.int64)
-    for bits in sets:
-        members = list_members(bits, buffer)
-        if len(members) == 0:
+def _trim(sets: Sets, layer: np.ndarray, axes: np.ndarray, has_depth: bool, limit: float) -> None:
+    """Keep each set's members in `layer` whose squared Mahalanobis distance is below `limit`."""
+    starts, words, masks = sets
+    for owner in range(len(starts) - 1):
+        piece = starts[owner]
+        while piece < starts[owner + 1] and not masks[piece] & layer[words[piece]]:
+            piece += 1
+        if piece == starts[owner + 1]:
             continue
         # Moments about a member stay accurate however far the set lies from the origin.
-        x0, y0, z0 = layout[members[0]]
-        mx = my = mz = xx = xy = xz = yy = yz = zz = 0.0
-        for point in members:
-            x, y, z = layout[point, 0] - x0, layout[point, 1] - y0, layout[point, 2] - z0
-            mx, my, mz = mx + x, my + y, mz + z
-            xx, xy, xz = xx + x * x, xy + x * y, xz + x * z
-            yy, yz, zz = yy + y * y, yz + y * z, zz + z * z
-        n = len(members)
+        origin = lowest_member(words[piece], masks[piece] & layer[words[piece]])
+        x0, y0, z0 = axes[0, origin], axes[1, origin], axes[2, origin]
+        n, mx, my, mz, xx, xy, xz, yy, yz, zz = _moments(sets, owner, layer, axes, origin)
         mx, my, mz = mx / n, my / n, mz / n
         xx, xy, xz = xx / n - mx * mx, xy / n - mx * my, xz / n - mx * mz
         yy, yz, zz = yy / n - my * my, yz / n - my * mz, zz / n - mz * mz
@@ -110,9 +132,12 @@ def _trim(sets: np.ndarray, layout: np.ndarray, has_depth: bool, limit: float) -
         if z_variance <= negligible:
             continue
         x_weight, y_weight, z_weight = 1 / xx, 1 / y_variance, 1 / z_variance
-        for point in members:
-            x = layout[point, 0] - x0 - mx
-            y = layout[point, 1] - y0 - my - y_on_x * x
-            z = layout[point, 2] - z0 - mz - z_on_x * x - z_on_y * y
-            is_outside = x * x * x_weight + y * y * y_weight + z * z * z_weight >= limit
-            bits[point >> 6] ^= np.uint64(is_outside) << np.uint64(point & 63)
+        for piece in range(starts[owner], starts[owner + 1]):
+            first, outside = np.uint64(words[piece] * PIECE), np.uint64(0)
+            for k in range(np.uint64(PIECE)):
+                x = axes[0, first + k] - x0 - mx
+                y = axes[1, first + k] - y0 - my - y_on_x * x
+                z = axes[2, first + k] - z0 - mz - z_on_x * x - z_on_y * y
+                distance = x * x * x_weight + y * y * y_weight + z * z * z_weight
+                outside |= np.uint64(distance >= limit) << k
+            masks[piece] &= ~(outside & layer[words[piece]])

@@ -1,38 +1,84 @@
-"""Which columns must cost a whole penalty more, because too many rows are confined to them.
+"""From candidate sets to the pairs that an optimum can use, and the prices to start from.
 
-An auction would find that out through a long price war. A largest matching of the allowed pairs
-tells at once: they are the columns that its unmatched rows can reach (König's theorem).
+A column is *contested* if more rows are confined to it and its like than can have them, so that it
+must cost a whole penalty more. An auction would find that out through a long price war. A largest
+matching of the allowed pairs tells at once: they are the columns that its unmatched rows can reach
+(König's theorem). Only a confined row is ever forced, and only onto an uncontested column.
 """
 
 import numpy as np
 
-from neurotopo.mapping.bitsets import bit_of, contains, list_members
+from neurotopo.mapping.bitsets import (
+    Sets,
+    bit_of,
+    joined,
+    lowest_member,
+    packed,
+    sparse_sets,
+    transposed,
+)
+from neurotopo.mapping.costs.entries import FORCED, OWN, SHARED, Allowed, are_allowed
 from neurotopo.mapping.solver.matching import FREE
 from neurotopo.runtime.kernels import kernel
 
+PENALTY = 1000.0
+_LEAST_COST = -1.0  # costs are −r
 _ROWS_PER_CALL = 256
 
 
-def contested_columns(
-    allowed: np.ndarray, n_columns: int, previous: np.ndarray | None
-) -> np.ndarray:
-    """Return (column,) booleans. The search starts from the allowed pairs of `previous`."""
-    column_of, row_of = np.full(len(allowed), FREE), np.full(n_columns, FREE)
-    if previous is not None:
-        kept = np.flatnonzero(contains(allowed, np.arange(len(allowed)), previous))
-        column_of[kept], row_of[previous[kept]] = previous[kept], kept
-    free = np.packbits(np.pad(row_of == FREE, (0, -n_columns % 64)), bitorder="little")
+def allowed_pairs(
+    candidates: Sets, is_free: np.ndarray, n_sources: int, previous: np.ndarray
+) -> Allowed:
+    """The prior for the solver, whose rows are the smaller side.
+
+    `candidates` holds each target's sources, and a target that `is_free` may take any. `previous`
+    is each row's last column, which saves time and never changes the result.
+    """
+    n_rows, n_columns = sorted([len(is_free), n_sources])
+    if len(is_free) <= n_sources:
+        own, shared, is_sharing = candidates, np.ones(n_columns, bool), is_free
+    else:
+        own, shared, is_sharing = transposed(candidates, n_sources), is_free, np.ones(n_rows, bool)
+    # Room is left for the forced set, which is not known yet.
+    sets = joined(
+        [own, *map(sparse_sets, [packed(shared[None]), packed(np.ones((1, n_columns), bool))])]
+    )
+    ranges = np.zeros((n_rows, 3, 2), np.int64)
+    ranges[:, OWN] = np.c_[sets.starts[:n_rows], sets.starts[1 : n_rows + 1]]
+    ranges[is_sharing, SHARED] = sets.starts[n_rows : n_rows + 2]
+    allowed = Allowed(ranges, sets.words, sets.masks, np.empty(0), np.empty(0), PENALTY)
+
+    is_confined, is_contested = _contest(allowed, n_columns, previous)
+    forced, first = sparse_sets(packed(~is_contested[None])), sets.starts[-2]
+    last = first + len(forced.words)
+    sets.words[first:last], sets.masks[first:last] = forced.words, forced.masks
+    ranges[is_confined, FORCED] = first, last
+    beyond = _LEAST_COST + PENALTY * (1 + is_confined)
+    return allowed._replace(beyond=beyond, prices=PENALTY * is_contested)
+
+
+def _contest(
+    allowed: Allowed, n_columns: int, previous: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are confined, and which columns contested."""
+    rows = np.arange(len(previous))
+    column_of, row_of = np.full(len(rows), FREE), np.full(n_columns, FREE)
+    kept = rows[are_allowed(allowed, rows, previous)]
+    column_of[kept], row_of[previous[kept]] = previous[kept], kept
+    (free,) = packed(row_of[None] == FREE)
     contested = np.zeros_like(free)
-    unmatched = np.flatnonzero(column_of == FREE)
+    unmatched = rows[column_of == FREE]
     for start in range(0, len(unmatched), _ROWS_PER_CALL):
-        roots = unmatched[start : start + _ROWS_PER_CALL]
-        _match(allowed, roots, column_of, row_of, free.view(np.uint64), contested.view(np.uint64))
-    return np.unpackbits(contested, count=n_columns, bitorder="little").astype(bool)
+        _match(
+            allowed, unmatched[start : start + _ROWS_PER_CALL], column_of, row_of, free, contested
+        )
+    is_contested = np.unpackbits(contested.view(np.uint8), count=n_columns, bitorder="little") == 1
+    return (column_of == FREE) | is_contested[column_of], is_contested
 
 
 @kernel()
 def _match(
-    allowed: np.ndarray,
+    allowed: Allowed,
     roots: np.ndarray,
     column_of: np.ndarray,
     row_of: np.ndarray,
@@ -40,39 +86,34 @@ def _match(
     contested: np.ndarray,
 ) -> None:
     """Match each root by breadth-first search. All that a failed search has seen is contested."""
-    n_words = len(free)
-    seen, new = np.empty(n_words, np.uint64), np.empty(n_words, np.uint64)
+    ranges, words, masks = allowed.ranges, allowed.words, allowed.masks
+    seen = np.empty(len(free), np.uint64)
     queue, via = np.empty(len(column_of), np.int64), np.empty(len(row_of), np.int64)
-    buffer = np.empty(len(row_of), np.int64)
     for root in roots:
-        for w in range(n_words):
-            seen[w] = contested[w]
+        for word in range(len(seen)):
+            seen[word] = contested[word]
         queue[0], head, tail, end = root, 0, 1, FREE
-        while head < tail:
+        while head < tail and end == FREE:
             row = queue[head]
             head += 1
-            options = allowed[row]
-            any_free = any_new = np.uint64(0)
-            for w in range(n_words):
-                new[w] = options[w] & ~seen[w]
-                seen[w] |= new[w]
-                any_new |= new[w]
-                any_free |= new[w] & free[w]
-            if any_free:
-                for w in range(n_words):
-                    new[w] &= free[w]
-                ends = list_members(new, buffer)
-                end = ends[root % len(ends)]
-                via[end] = row
-                free[end >> 6] ^= bit_of(end)
-                break
-            if any_new:
-                for column in list_members(new, buffer):
-                    via[column], queue[tail] = row, row_of[column]
-                    tail += 1
+            for kind in (OWN, SHARED):
+                for piece in range(ranges[row, kind, 0], ranges[row, kind, 1]):
+                    word = words[piece]
+                    new = masks[piece] & ~seen[word]
+                    seen[word] |= new
+                    if new & free[word] and end == FREE:
+                        end = np.int64(lowest_member(word, new & free[word]))  # type: ignore[assignment]
+                        via[end] = row
+                    while new and end == FREE:
+                        column = lowest_member(word, new)
+                        via[column], queue[tail] = row, row_of[column]
+                        tail += 1
+                        new &= new - np.uint64(1)
         if end == FREE:
-            for w in range(n_words):
-                contested[w] = seen[w]
+            for word in range(len(seen)):
+                contested[word] = seen[word]
+        else:
+            free[end >> 6] ^= bit_of(end)
         while end != FREE:
             row = via[end]
             row_of[end], column_of[row], end = row, end, column_of[row]

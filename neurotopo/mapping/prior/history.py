@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from neurotopo.geometry import Space
-from neurotopo.mapping.bitsets import contains
 from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.store.atomic import drafted
@@ -27,16 +26,20 @@ class History:
         forced = np.zeros(np.count_nonzero(source_of != UNMATCHED), bool)
         return cls(source_of[None], forced, np.empty(0), np.empty(0, int))
 
-    def add(self, source_of: np.ndarray, candidates: np.ndarray, sources: Space) -> None:
+    def add(self, source_of: np.ndarray, forced: np.ndarray, sources: Space) -> None:
         previous = self.assignments[-1]
         matched = np.flatnonzero(source_of != UNMATCHED)
         both = matched[previous[matched] != UNMATCHED]
         moves = sources.distances(previous[both], source_of[both])
         moves = moves[np.isfinite(moves)]
         self.assignments = np.vstack([self.assignments, source_of])
-        self.forced = ~contains(candidates, matched, source_of[matched])
+        self.forced = forced
         self.movement = np.append(self.movement, moves.mean() if len(moves) else np.nan)
         self.n_forced = np.append(self.n_forced, self.forced.sum())
+
+    def n_new_pairs(self) -> int:
+        previous, latest = self.assignments[-2:]
+        return int(np.count_nonzero((latest != previous) & (latest != UNMATCHED)))
 
     def stop_reason(self, max_iter: int, plateau: float | None) -> str | None:
         if (self.assignments[:-1] == self.assignments[-1]).all(axis=1).any():
@@ -61,13 +64,13 @@ class Checkpoint:
     """A history on disk, valid for one problem only."""
 
     def __init__(
-        self, path: PathLike, r: np.ndarray, settings: list, layout: np.ndarray, *spaces: Space
+        self, path: PathLike, sums: np.ndarray, settings: list, layout: np.ndarray, *spaces: Space
     ) -> None:
         self.path = local_path(path)
         places = [array for space in spaces for array in (space.points, space.sheet)]
         self.key = digest([repr(settings), layout, *places])
-        # Compared with a tolerance, since another node's processor may round differently.
-        self.sums = np.concatenate([r.sum(axis=axis, dtype=np.float64) for axis in (0, 1)])
+        # Of the correlations. Compared with a tolerance, as another processor may round otherwise.
+        self.sums = sums
 
     def read(self) -> History | None:
         if not self.path.exists():

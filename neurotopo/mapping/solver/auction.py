@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neurotopo.mapping.costs.entries import Costs
+from neurotopo.mapping.costs.entries import Entries
 from neurotopo.mapping.costs.shortlists import Scratch, Shortlists, rescan, scan_work
 from neurotopo.mapping.solver.matching import FREE, Matching
 from neurotopo.runtime.kernels import kernel
@@ -13,25 +13,27 @@ _MAX_RAISE_IN_EPSILONS = 1024.0
 
 @kernel()
 def bid(
-    costs: Costs,
+    entries: Entries,
     lists: Shortlists,
     matching: Matching,
     scratch: Scratch,
     epsilon: float,
     n_may_remain: int,
     max_work: int,
-) -> tuple[int, int]:
+) -> tuple[int, int, np.ndarray]:
     """Let free rows bid until `n_may_remain` are left, or until `max_work` is spent.
 
-    Return the number of free rows and the work done.
+    Where no values are held, a row whose shortlist has run out waits to be rescanned with others.
+    Return the number of free rows, the work done and, if no other can bid, the rows that wait.
     """
     column_of, row_of, held_cost, prices = matching
     list_columns, list_costs, list_length, list_bound = lists
     queue = np.flatnonzero(column_of == FREE)
-    head, n_free = 0, len(queue)
+    waiting = np.empty_like(queue)
+    head, n_queued, n_waiting = 0, len(queue), 0
     work = 0
     is_fresh = False
-    while n_free > n_may_remain and work < max_work:
+    while n_queued and n_queued + n_waiting > n_may_remain and work < max_work:
         row = queue[head]
         best, second, choice = np.inf, np.inf, 0
         for k in range(list_length[row]):
@@ -39,23 +41,28 @@ def bid(
             second = min(second, max(best, value))
             choice = k if value < best else choice
             best = min(best, value)
-        if best > list_bound[row] and not is_fresh:
-            rescan(costs, prices, lists, scratch, row)
+        if best > list_bound[row] and not is_fresh and len(entries.values):
+            rescan(entries, prices, lists, scratch, row)
             work += scan_work(len(prices))
             is_fresh = True
             continue
         is_fresh = False
         work += 1
 
-        column = list_columns[row, choice]
-        margin = min(second, list_bound[row]) - best
-        prices[column] += min(margin, _MAX_RAISE_IN_EPSILONS * epsilon) + epsilon
-        outbid = row_of[column]
-        row_of[column], column_of[row], held_cost[row] = row, column, list_costs[row, choice]
+        outbid = FREE
+        if best > list_bound[row] + epsilon and not len(entries.values):
+            waiting[n_waiting] = row
+            n_waiting += 1
+        else:
+            column = list_columns[row, choice]
+            margin = max(min(second, list_bound[row]) - best, 0.0)
+            prices[column] += min(margin, _MAX_RAISE_IN_EPSILONS * epsilon) + epsilon
+            outbid = row_of[column]
+            row_of[column], column_of[row], held_cost[row] = row, column, list_costs[row, choice]
         if outbid >= 0:
             column_of[outbid] = FREE
-            queue[(head + n_free) % len(queue)] = outbid
+            queue[(head + n_queued) % len(queue)] = outbid
         else:
-            n_free -= 1
+            n_queued -= 1
         head = head + 1 if head + 1 < len(queue) else 0
-    return n_free, work
+    return n_queued + n_waiting, work, waiting[: 0 if n_queued else n_waiting]

@@ -31,8 +31,9 @@ def linear_sum_assignment(
     >>> nt.linear_sum_assignment([[4, 1, 3], [2, 0, 5], [3, 2, 2]])
     (array([0, 1, 2]), array([1, 0, 2]))
     """
-    from neurotopo.mapping.costs.entries import as_costs
-    from neurotopo.mapping.solver.solve import InfeasibleError, InvalidCostError, solve
+    from neurotopo.mapping.costs.held import Held
+    from neurotopo.mapping.costs.seam import InvalidCostError
+    from neurotopo.mapping.solver.solve import InfeasibleError, solve
 
     if np.ma.is_masked(cost):
         raise ValueError("cost has masked entries. Forbid those pairs with cost.filled(np.inf).")
@@ -48,7 +49,7 @@ def linear_sum_assignment(
     wide = _as_float_rows(matrix.T if is_tall else matrix)
     forbidden = "-inf" if maximize else "inf"
     try:
-        partners = solve(as_costs(wide, maximize=maximize), progress=progress)
+        partners = solve(Held(wide, maximize=maximize), progress=progress).column_of
     except InvalidCostError as error:
         line = wide[error.row]
         other = int(np.argmax(np.isnan(line) | (line == -float(forbidden))))

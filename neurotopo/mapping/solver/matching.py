@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurotopo.mapping.costs.shortlists import Shortlists
+from neurotopo.mapping.costs.shortlists import Shortlists, least_value
 from neurotopo.runtime.kernels import kernel
 
 FREE = -1
@@ -37,9 +37,7 @@ def release_overpaying(
         column = column_of[row]
         if column == FREE:
             continue
-        best = lists.bound[row]
-        for k in range(lists.length[row]):
-            best = min(best, lists.costs[row, k] + prices[lists.columns[row, k]])
+        best = min(lists.bound[row], least_value(lists, prices, row))
         if held_cost[row] + prices[column] > best + slack:
             column_of[row] = FREE
             row_of[column] = FREE

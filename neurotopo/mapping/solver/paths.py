@@ -3,6 +3,8 @@
 Every matched row holds a column of least value. Dijkstra's search from a free row finds the
 cheapest chain of exchanges that ends in a free column, and raises prices so that this stays true.
 A row offers its shortlist first, and the rest only if the search gets as far as its bound.
+Where no values are held, the search then stops instead, keeps its progress in the prices, and is
+made again once that row has been rescanned with others.
 
 The SPARE columns of a rectangle act as if held by one extra row that costs nothing anywhere, which
 keeps them the cheapest columns, as optimality requires.
@@ -12,12 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurotopo.mapping.costs.entries import SPAN, Costs, cost_at, read_span
+from neurotopo.mapping.bitsets import PIECE
+from neurotopo.mapping.costs.entries import (
+    SPAN,
+    Entries,
+    are_twins,
+    cost_at,
+    read_likely,
+    read_span,
+)
 from neurotopo.mapping.costs.shortlists import Scratch, Shortlists, rescan, scan_work
 from neurotopo.mapping.solver.matching import FREE, SPARE, Matching
 from neurotopo.runtime.kernels import kernel
 
-_BLOCK = 64
+_BLOCK = PIECE
+_WAITING = -3
 _UNORDERED_MINIMUM = {"nnan", "nsz", "reassoc"}  # not all of fastmath: infinities must survive
 _RESCANS_TO_SKIP = 16  # once even a fresh shortlist has proved too short for a row
 
@@ -37,6 +48,7 @@ class Search(NamedTuple):
     touched: np.ndarray  # (slot,) list
     is_fresh: np.ndarray  # (slot,) the row was rescanned in this search
     rescans_to_skip: np.ndarray  # (row,)
+    is_waiting: np.ndarray  # (row,)
 
 
 def new_search(n_columns: int) -> Search:
@@ -52,12 +64,13 @@ def new_search(n_columns: int) -> Search:
         np.zeros(n_slots, np.int64),
         np.zeros(n_slots, np.bool_),
         np.zeros(n_columns, np.int8),
+        np.zeros(n_columns, np.bool_),
     )
 
 
 @kernel()
 def augment_rows(
-    costs: Costs,
+    entries: Entries,
     lists: Shortlists,
     matching: Matching,
     scratch: Scratch,
@@ -65,35 +78,43 @@ def augment_rows(
     rows: np.ndarray,
     max_work: int,
 ) -> int:
-    """Match `rows` in turn until `max_work` is spent. Return how many, or -1 if one cannot be."""
+    """Search from `rows` in turn until `max_work` is spent. Return how many, or -1 if one fails."""
     work = 0
     for n_done, root in enumerate(rows):
         if work >= max_work:
             return n_done
         end, length, n_settled, n_touched, spent = _search(
-            costs, lists, matching, scratch, search, root
+            entries, lists, matching, scratch, search, root
         )
         if end == FREE:
             return -1
         work += spent
-        _exchange(costs, matching, search, root, end, length, n_settled)
+        _exchange(entries, matching, search, root, end, length, n_settled)
         _reset(search, n_settled, n_touched)
     return len(rows)
 
 
 @kernel()
 def _search(
-    costs: Costs, lists: Shortlists, matching: Matching, scratch: Scratch, search: Search, root: int
+    entries: Entries,
+    lists: Shortlists,
+    matching: Matching,
+    scratch: Scratch,
+    search: Search,
+    root: int,
 ) -> tuple[int, float, int, int, int]:
     """Return the nearest free column, its distance, the two lists' lengths and the work done."""
     _, row_of, held_cost, prices = matching
     list_columns, list_costs, list_length, list_bound = lists
-    key, block_key, distance, via, settled_at, settled, touched, is_fresh, rescans_to_skip = search
+    key, block_key, distance, via, settled_at, settled, touched, is_fresh, rescans_to_skip, _ = (
+        search
+    )
     root_slot = n_columns = len(prices)
     end, length = FREE, np.inf
     n_settled = n_touched = work = 0
 
     slot, reach = root_slot, 0.0
+    last_read, last_offset = FREE, np.inf  # a copy of the row last read whole has nothing to add
     while True:
         is_new = distance[slot] > -np.inf
         if is_new:
@@ -117,20 +138,28 @@ def _search(
             if is_fresh[slot]:
                 rescans_to_skip[row] = _RESCANS_TO_SKIP
             elif rescans_to_skip[row] and not is_new:
-                rescans_to_skip[row] -= 1
+                # Counting down in a search that may be made again would never let it end.
+                rescans_to_skip[row] -= len(entries.values) > 0
+            elif not is_new and not len(entries.values):
+                search.is_waiting[row] = True
+                return _WAITING, reach, n_settled, n_touched, work
             else:
                 reads_all = False
                 if not is_new:
-                    rescan(costs, prices, lists, scratch, row)
+                    rescan(entries, prices, lists, scratch, row)
                     is_fresh[slot] = True
                     work += scan_work(n_columns)
 
-        if reads_all:
+        if reads_all and offset >= last_offset and are_twins(entries, row, last_read):
+            block_key[slot // _BLOCK] = _least(key, slot // _BLOCK * _BLOCK, _BLOCK)
+            work += 1
+        elif reads_all:
+            last_read, last_offset = row, offset
             end, length = _offer_all(
-                costs, matching, scratch, search, row, slot, offset, end, length
+                entries, matching, scratch, search, row, slot, offset, reach, end, length
             )
             n_touched = -1
-            work += scan_work(n_columns)
+            work += scan_work(n_columns) * (1 + entries.rows.shape[1] // 4)
         else:
             for k in range(list_length[row]):
                 column = list_columns[row, k]
@@ -161,47 +190,74 @@ def _search(
 
 @kernel()
 def _offer_all(
-    costs: Costs,
+    entries: Entries,
     matching: Matching,
     scratch: Scratch,
     search: Search,
     row: int,
     slot: int,
     offset: float,
+    reach: float,
     end: int,
     length: float,
 ) -> tuple[int, float]:
-    """Reach every column through `row`; return the nearest free column and its distance."""
-    span = scratch.span
+    """Reach every column through `row`, or under a prior its likely ones for as long as those do.
+
+    Return the nearest free column and its distance.
+    """
+    n_columns, span, key = len(matching.prices), scratch.span, search.key
+    if entries.allowed.penalty and row != SPARE:
+        words, costs = scratch.piece_words, scratch.piece_costs
+        for piece in range(read_likely(entries, row, n_columns, words, costs)):
+            start, part = words[piece] * PIECE, costs[piece * PIECE : (piece + 1) * PIECE]
+            end, length = _offer(part, start, matching, search, slot, offset, end, length)
+            search.block_key[words[piece]] = _least(key, start, _BLOCK)
+        beyond = offset + entries.allowed.beyond[row]
+        if reach < beyond:
+            key[slot] = beyond
+            search.block_key[slot // _BLOCK] = _least(key, slot // _BLOCK * _BLOCK, _BLOCK)
+            return end, length
     if row == SPARE:
         span[:] = 0.0
-    for start in range(0, len(matching.prices), SPAN):
-        stop = start + SPAN
-        prices, row_of = matching.prices[start:stop], matching.row_of[start:stop]
-        distance, key, via = (
-            search.distance[start:stop],
-            search.key[start:stop],
-            search.via[start:stop],
-        )
+    for start in range(0, n_columns, SPAN):
         if row != SPARE:
-            read_span(costs, row, start, span)
-        has_nearer = False
+            read_span(entries, row, start, min(SPAN, n_columns - start), span)
+        end, length = _offer(span, start, matching, search, slot, offset, end, length)
+    _renew_blocks(key, search.block_key)
+    return end, length
+
+
+@kernel(inline="always")
+def _offer(
+    costs: np.ndarray,
+    start: int,
+    matching: Matching,
+    search: Search,
+    slot: int,
+    offset: float,
+    end: int,
+    length: float,
+) -> tuple[int, float]:
+    """Reach the columns from `start` on, at these costs."""
+    stop = start + len(costs)
+    prices, row_of = matching.prices[start:stop], matching.row_of[start:stop]
+    distance, key, via = search.distance[start:stop], search.key[start:stop], search.via[start:stop]
+    has_nearer = False
+    for k in range(len(prices)):
+        through = offset + (costs[k] + prices[k])
+        if through < distance[k]:
+            distance[k], key[k], via[k] = through, through, slot
+        has_nearer |= (through < length) & (row_of[k] == FREE)
+    if has_nearer:
         for k in range(len(prices)):
-            through = offset + (span[k] + prices[k])
-            if through < distance[k]:
-                distance[k], key[k], via[k] = through, through, slot
-            has_nearer |= (through < length) & (row_of[k] == FREE)
-        if has_nearer:
-            for k in range(len(prices)):
-                if distance[k] < length and row_of[k] == FREE:
-                    end, length = start + k, distance[k]
-    _renew_blocks(search.key, search.block_key)
+            if distance[k] < length and row_of[k] == FREE:
+                end, length = start + k, distance[k]
     return end, length
 
 
 @kernel()
 def _exchange(
-    costs: Costs,
+    entries: Entries,
     matching: Matching,
     search: Search,
     root: int,
@@ -213,18 +269,18 @@ def _exchange(
     for slot in search.settled[1:n_settled]:
         prices[slot] += max(length - search.settled_at[slot], 0.0)
     column = end
-    while column != len(prices):
+    while column not in (len(prices), _WAITING):
         slot = search.via[column]
         row = root if slot == len(prices) else row_of[slot]
         row_of[column] = row
         if row != SPARE:
-            column_of[row], held_cost[row] = column, cost_at(costs, row, column)
+            column_of[row], held_cost[row] = column, cost_at(entries, row, column)
         column = slot
 
 
 @kernel()
 def _reset(search: Search, n_settled: int, n_touched: int) -> None:
-    key, block_key, distance, _, _, settled, touched, is_fresh, _ = search
+    key, block_key, distance, _, _, settled, touched, is_fresh, _, _ = search
     block_key[:] = np.inf
     for slot in settled[:n_settled]:
         key[slot], distance[slot], is_fresh[slot] = np.inf, np.inf, False

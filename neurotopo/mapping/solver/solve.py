@@ -9,95 +9,96 @@ from collections.abc import Callable
 
 import numpy as np
 
-from neurotopo.mapping.costs.entries import Costs
+from neurotopo.mapping.costs.seam import Costs
 from neurotopo.mapping.costs.shortlists import (
-    CAPACITY,
     empty_shortlists,
+    least_values,
     new_scratch,
-    rescan_rows,
     scan_work,
 )
-from neurotopo.mapping.prior.contested import contested_columns
 from neurotopo.mapping.solver.auction import bid
-from neurotopo.mapping.solver.matching import FREE, SPARE, empty_matching, release_overpaying
-from neurotopo.mapping.solver.paths import augment_rows, new_search
+from neurotopo.mapping.solver.matching import (
+    FREE,
+    SPARE,
+    Matching,
+    empty_matching,
+    release_overpaying,
+)
+from neurotopo.mapping.solver.paths import Search, augment_rows, new_search
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.runtime.resources import map_ranges
 
 _WORK_PER_CALL = 500_000  # about a tenth of a second
+_LEAST_AUCTION = 100  # columns
 _EPSILON_RATIO = 5.0
 _FIRST_EPSILON = 1 / 8  # of a typical shortlist's spread
 _N_REFINEMENTS = 4
 _MAX_ESCALATIONS = 14
 _SCANS_PER_ROW_IN_A_PHASE = 4
 _MAX_PRICE_TO_COST = 2.0**20
-
-
-class InvalidCostError(ValueError):
-    def __init__(self, row: int) -> None:
-        super().__init__(f"row {row} of the costs holds NaN or an infinitely good entry")
-        self.row = row
+_LEAST_BATCH = 48  # rows; fewer take as long, since all the columns must be read
+_BATCH_GROWTH = 1.3
 
 
 class InfeasibleError(ValueError):
     """No complete assignment has a finite cost."""
 
 
-def solve(
-    costs: Costs, *, previous: np.ndarray | None = None, progress: bool = False
-) -> np.ndarray:
-    """Return each row's column in an assignment of least total cost.
-
-    `previous`, the answer for other allowed pairs, saves time and never changes the result. Its
-    prices would not: starting from them is slower than starting from none.
-    """
-    n_rows, n_columns = costs.values.shape
+def solve(costs: Costs, *, progress: bool = False) -> Matching:
+    """An assignment of least total cost, with prices at which every row holds a best column."""
+    n_rows = costs.shape[0]
     with progress_bar("Solving", n_rows, unit="pair", show=progress) as bar:
 
         def report(n_free: int) -> None:
             bar.update(max(0, n_rows - n_free - bar.n))
 
-        prices = np.zeros(n_columns)
-        if len(costs.allowed):
-            prices = costs.penalty * contested_columns(costs.allowed, n_columns, previous)
-        solver = _Solver(costs, prices, report)
-        used_prices = solver.run_auction() or prices.any()
-        solver.finish(from_cold=not used_prices)
-        if used_prices and solver.prices_swamp_costs():
-            solver = _Solver(costs, np.zeros(n_columns), report)
-            solver.finish(from_cold=True)
-    return solver.matching.column_of
+        is_priced = bool(costs.entries.allowed.prices.any())
+        solver = _Solver(costs, report, progress)
+        has_bid = solver.run_auction()
+        solver.finish(from_cold=not (has_bid or is_priced))
+        if has_bid and solver.prices_swamp_costs():
+            solver = _Solver(costs, report, progress)
+            solver.finish(from_cold=not is_priced)
+    return solver.matching
 
 
 class _Solver:
-    def __init__(self, costs: Costs, prices: np.ndarray, report: Callable[[int], None]) -> None:
-        n_rows, n_columns = costs.values.shape
-        self.costs, self.report = costs, report
+    def __init__(self, costs: Costs, report: Callable[[int], None], progress: bool) -> None:
+        n_rows, n_columns = costs.shape
+        self.costs, self.entries, self.report, self.progress = (
+            costs,
+            costs.entries,
+            report,
+            progress,
+        )
         self.rows = np.arange(n_rows)
         self.n_spare = n_columns - n_rows
-        self.lists = empty_shortlists(n_rows)
+        self.lists = empty_shortlists(n_rows, costs.capacity)
         self.matching = empty_matching(n_rows, n_columns)
         self.scratch = new_scratch(n_columns)
-        self.matching.prices[:] = prices
-        self._scan_all()
-
-    def _scan_all(self) -> None:
-        prices = self.matching.prices
-
-        def scan(start: int, stop: int) -> int:
-            scratch = new_scratch(len(prices))
-            return rescan_rows(self.costs, prices, self.lists, scratch, self.rows[start:stop])
-
-        for row in map_ranges(scan, len(self.rows), step=1 + 2**23 // len(prices)):
-            if row >= 0:
-                raise InvalidCostError(row)
+        if self.entries.allowed.penalty:
+            self.matching.prices[:] = self.entries.allowed.prices
+        costs.scan(self.rows, self.matching.prices, self.lists, progress)
         if not self.lists.length.all():
             raise InfeasibleError
 
+    def _rescan(self, waiting: np.ndarray, n_further: int) -> np.ndarray:
+        """Rescan with them the matched rows that are nearest to their bounds. Return all."""
+        column_of, _, held_cost, prices = self.matching
+        slack = np.where(
+            column_of == FREE, np.inf, self.lists.bound - held_cost - prices[column_of]
+        )
+        slack[waiting] = -np.inf
+        count = min(len(slack), max(len(waiting) + n_further, _LEAST_BATCH))
+        rows = np.sort(np.argpartition(slack, count - 1)[:count])
+        self.costs.scan(rows, prices, self.lists, self.progress)
+        return rows
+
     def run_auction(self) -> bool:
-        """Return False, having done nothing, if most rows' best columns tie: paths suit that."""
+        """Return False, having done nothing, if columns are few or mostly tie: paths suit that."""
+        if self.costs.shape[1] < _LEAST_AUCTION:
+            return False
         first = self._typical_spread() * _FIRST_EPSILON
-        if not 1e-200 < first < 1e200:
+        if not max(1e-200, 2 * self.costs.rounding) < first < 1e200:
             return False
         # A phase that overruns is a price war: prices have much further to go than epsilon.
         n_escalations = 0
@@ -106,13 +107,14 @@ class _Solver:
                 break
             n_escalations += 1
         for power in range(n_escalations - 1, -_N_REFINEMENTS - 1, -1):
-            self._phase(first * _EPSILON_RATIO**power, patience=4)
+            if (epsilon := first * _EPSILON_RATIO**power) > self.costs.rounding / 4:
+                self._phase(epsilon, patience=4)
         return True
 
     def _typical_spread(self) -> float:
         """The median range of values in a shortlist, counting as 0 where most of them tie."""
         sample = slice(None, None, 1 + len(self.rows) // 256)
-        in_use = np.arange(CAPACITY) < self.lists.length[sample, None]
+        in_use = np.arange(self.costs.capacity) < self.lists.length[sample, None]
         columns = np.where(in_use, self.lists.columns[sample], 0)
         values = np.where(in_use, self.lists.costs[sample], np.nan) + self.matching.prices[columns]
         with np.errstate(over="ignore"):
@@ -130,11 +132,13 @@ class _Solver:
         release_overpaying(self.lists, matching, self.rows, epsilon)
         while budget > 0:
             allowance = min(budget, _WORK_PER_CALL)
-            n_free, work = bid(
-                self.costs, self.lists, matching, self.scratch, epsilon, n_may_remain, allowance
+            n_free, work, waiting = bid(
+                self.entries, self.lists, matching, self.scratch, epsilon, n_may_remain, allowance
             )
             budget -= work + 500 + 20 * per_scan
             self.report(n_free)
+            if n_free > n_may_remain and len(waiting):
+                budget -= per_scan * len(self._rescan(waiting, 0))
             if n_free <= n_may_remain and not self._raise_floor(epsilon, n_may_remain):
                 return True
         return False
@@ -165,12 +169,22 @@ class _Solver:
             np.maximum(prices, prices[spare].max(), out=prices)
         release_overpaying(self.lists, self.matching, self.rows, 0.0)
         search = new_search(len(prices))
-        free = np.flatnonzero(column_of == FREE)
+        n_further = float(_LEAST_BATCH)
+        while len(free := np.flatnonzero(column_of == FREE)):
+            self._search_from(free, search)
+            if len(waiting := np.flatnonzero(search.is_waiting)):
+                # If rows keep running out, all prices are rising, and the others soon will too.
+                rows = self._rescan(waiting, int(n_further))
+                n_further = min(n_further * _BATCH_GROWTH, len(self.rows) / 32)
+                # Where a fresh list ends among ties, only reading the whole row gets further.
+                slack = self.lists.bound[rows] - least_values(self.lists, prices, rows)
+                search.rescans_to_skip[rows] = slack <= self.costs.rounding
+                search.is_waiting[waiting] = False
+
+    def _search_from(self, free: np.ndarray, search: Search) -> None:
+        state = self.entries, self.lists, self.matching, self.scratch, search
         while len(free):
-            n_done = augment_rows(
-                self.costs, self.lists, self.matching, self.scratch, search, free, _WORK_PER_CALL
-            )
-            if n_done < 0:
+            if (n_done := augment_rows(*state, free, _WORK_PER_CALL)) < 0:
                 raise InfeasibleError
             free = free[n_done:]
             self.report(len(free))

@@ -40,6 +40,8 @@ CONDITION = ["analysis", "algorithm", "network"]
 CLUSTERED_IF = {"entropy": "less", "ripley_k": "greater", "n_clusters": "two-sided"}
 _SOLVE_SECONDS_PER_PAIR = 1.6e-9
 _ITERATION_SECONDS_PER_PAIR = 5.5e-9
+_LARGEST_HELD, _PRIOR_BYTES_PER_TARGET, _READING_BYTES = 16e9, 25e3, 2e9
+_PASSES, _PASSES_PER_ITERATION = 2.5, 0.5  # over the products, when they are not held
 
 
 class BrainToBrain(Options):
@@ -66,7 +68,7 @@ class BrainToBrain(Options):
             self._require_places(responses, brain.places, f"the voxels of subject {subject}")
 
     def _require_places(self, responses: Responses, places: xr.Dataset | None, owner: str) -> None:
-        from neurotopo.mapping.smooth import check_radius
+        from neurotopo.mapping.prior.places import check_radius
 
         if "assign_smooth" not in self.algorithms:
             return
@@ -120,7 +122,13 @@ class BrainToBrain(Options):
             which = {"name": name, "start": start, "stop": stop, "seed": seed, **role}
             each = seconds if options or name == "images" else scoring.seconds
             label = f"{name} nulls {start} to {stop - 1} of {title}"
-            task = Task(null, label, which, inputs, Cost(memory, (stop - start) * each))
+            total = Cost(memory, (stop - start) * each)
+            if options and name == "positions" and 4 * n_sources * n_targets <= _LARGEST_HELD:
+                # The replicates share their correlations, and each rearranges a copy.
+                correlating = n_sources * n_targets * n_fit / PRODUCTS_PER_SECOND
+                saved = (stop - start - 1) * correlating
+                total = Cost(memory + 4 * n_sources * n_targets, total.seconds - saved)
+            task = Task(null, label, which, inputs, total)
             plan.add(task, tags | {"null": name})
 
 
@@ -151,26 +159,48 @@ def mapping_cost(
     n_sources: int, n_targets: int, n_images: int, n_iterations: int = 0, copies: int = 0
 ) -> Cost:
     """`copies` of the responses are held beside what the mapping itself needs."""
-    from neurotopo.mapping.problem import memory_needed
-
-    size = 4.0 * (n_sources + n_targets) * n_images
+    needs = _needs(n_sources, n_targets, n_images, bool(n_iterations))
+    memory, size = 1.15 * needs.held, needs.sides
     per_pair = n_images / PRODUCTS_PER_SECOND + _SOLVE_SECONDS_PER_PAIR
     per_pair += n_iterations * _ITERATION_SECONDS_PER_PAIR
+    if needs.matrix > _LARGEST_HELD:
+        memory = _lean_memory(needs)
+        per_pair = (_PASSES + n_iterations * _PASSES_PER_ITERATION) * n_images / PRODUCTS_PER_SECOND
     return Cost(
-        1.15 * memory_needed(n_sources, n_targets, n_images) + copies * size,
+        memory + copies * size,
         0.1 + n_sources * n_targets * per_pair + 3 * size / BYTES_PER_SECOND,
         0 if copies else 200.0 * (n_sources + n_targets),
     )
+
+
+def _needs(n_sources: int, n_targets: int, n_images: int, is_smooth: bool) -> Any:
+    from neurotopo.mapping.costs.budget import Needs
+
+    prior = is_smooth * n_targets * min(_PRIOR_BYTES_PER_TARGET, n_sources / 2)
+    reading = 8.0 * max(n_sources, n_targets) * n_images
+    return Needs(n_sources, n_targets, n_images, prior, min(reading, _READING_BYTES))
+
+
+def _lean_memory(needs: Any) -> float:
+    return 1.15 * needs.recomputed()
+
+
+def memory_for(source: xr.DataArray, target: xr.DataArray, is_smooth: bool) -> float | None:
+    """The budget that keeps a very large mapping within what was planned for it."""
+    n_sources, n_targets = (side.size // side.sizes["image"] for side in (source, target))
+    needs = _needs(n_sources, n_targets, source.sizes["image"], is_smooth)
+    return _lean_memory(needs) if needs.matrix > _LARGEST_HELD else None
 
 
 def mapping(
     out: Path, source: xr.DataArray, target: xr.DataArray, split: xr.DataArray, prior: dict | None
 ) -> xr.Dataset:
     source, target = only_images(source, ~split), only_images(target, ~split)
+    options: dict = {"memory": memory_for(source, target, prior is not None), "progress": False}
     if prior is None:
-        return nt.assign(source, target, progress=False)
+        return nt.assign(source, target, **options)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
-    return nt.assign_smooth(source, target, **prior, checkpoint=checkpoint, progress=False)
+    return nt.assign_smooth(source, target, **prior, checkpoint=checkpoint, **options)
 
 
 def measure(
@@ -210,7 +240,8 @@ def null(
         return _by_metric(found)
 
     source, target = only_images(source, ~split), only_images(target, ~split)
-    return measure_batch(metrics, mapping, source, target, **batch)
+    memory = memory_for(source, target, "forced" in mapping)
+    return measure_batch(metrics, mapping, source, target, memory=memory, **batch)
 
 
 def _is_placed(fitted: xr.Dataset, side: str) -> bool:

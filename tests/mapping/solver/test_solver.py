@@ -14,8 +14,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 import neurotopo as nt
-from neurotopo.mapping.costs.entries import as_costs
-from neurotopo.mapping.prior.contested import contested_columns
+from neurotopo.mapping.bitsets import packed, sparse_sets
+from neurotopo.mapping.costs.held import Held
+from neurotopo.mapping.prior.contested import allowed_pairs
 from neurotopo.mapping.solver.solve import solve
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -35,9 +36,17 @@ def assert_as_good_as_scipy(cost, maximize=False):
     assert abs(ours.sum() - theirs.sum()) <= 1e-13 * np.abs(theirs).sum()
 
 
-def as_bits(allowed):
-    padded = np.pad(allowed, ((0, 0), (0, -allowed.shape[1] % 64)))
-    return np.packbits(padded, axis=1, bitorder="little").view(np.uint64)
+@pytest.fixture(scope="module", autouse=True)
+def auction_however_small():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("neurotopo.mapping.solver.solve._LEAST_AUCTION", 0)
+        yield
+
+
+def as_prior(allowed, previous=None):
+    n, m = allowed.shape
+    previous = np.arange(n) if previous is None else previous
+    return allowed_pairs(sparse_sets(packed(allowed)), np.zeros(n, bool), m, previous)
 
 
 @settings(max_examples=400)
@@ -92,26 +101,36 @@ def test_penalties_equal_a_second_matrix(seed, n, n_spare, density):
     cost = rng.random((n, n + n_spare), np.float32)
     allowed = rng.random(cost.shape) < density * rng.random(n + n_spare) ** 3
     dense = cost.astype(float) + 1000 * ~allowed
-    costs = as_costs(cost, allowed=as_bits(allowed), penalty=1000)
-    columns = solve(costs)
+    costs = Held(cost, maximize=False)
+    columns = solve(costs.under(as_prior(allowed))).column_of
     best = dense[scipy.optimize.linear_sum_assignment(dense)].sum()
     assert len(set(columns)) == n
     assert dense[np.arange(n), columns].sum() == pytest.approx(best, abs=1e-8)
-    assert (solve(costs, previous=rng.permutation(n + n_spare)[:n]) == columns).all()
+    again = solve(costs.under(as_prior(allowed, rng.permutation(n + n_spare)[:n])))
+    assert (again.column_of == columns).all()
 
 
 @given(SEEDS)
 def test_contested_columns_give_a_smallest_cover(seed):
     allowed = np.random.default_rng(seed).random((70, 75)) < 0.025
-    contested = contested_columns(as_bits(allowed), 75, None)
+    contested = as_prior(allowed).prices > 0
     n_matched = (maximum_bipartite_matching(scipy.sparse.csr_array(allowed)) >= 0).sum()
     assert contested.sum() + allowed[:, ~contested].any(axis=1).sum() == n_matched
 
 
 def test_two_rows_confined_to_one_column_terminate_with_one_outside():
     allowed = np.array([[True, False], [True, False]])
-    costs = as_costs(np.array([[0.0, 0.5], [0.1, 0.9]]), allowed=as_bits(allowed), penalty=1000)
-    assert solve(costs).tolist() == [1, 0]
+    costs = Held(np.array([[0.0, 0.5], [0.1, 0.9]]), maximize=False).under(as_prior(allowed))
+    assert solve(costs).column_of.tolist() == [1, 0]
+
+
+def test_one_forced_pair_is_preferred_to_a_chain_of_exchanges_that_costs_more():
+    """The largest matching then misleads the starting prices, which must not change the answer."""
+    n = 700
+    allowed = np.eye(n, dtype=bool) | np.eye(n, k=1, dtype=bool)
+    cost = np.where(np.eye(n), 1.0, -1.0)
+    columns = solve(Held(cost, maximize=False).under(as_prior(allowed))).column_of
+    assert columns.tolist() == [*range(1, n), 0]
 
 
 def test_zero_costs_are_costs():
