@@ -1,13 +1,12 @@
-"""The solver and the smooth mapping against SciPy and lapjv, in one run.
+"""The solver and the smooth mapping against SciPy, lapjv and lapx, in one run.
 
-    python benchmarks/mapping.py [--problems paper_scale.py] [paper] [resting] [hard] [memory]
+    python benchmarks/mapping.py [paper] [resting] [hard] [memory]
 
-Takes about ten minutes and 10 GB. Exits with status 1 if a target is missed.
+Takes about fifteen minutes and 10 GB. Exits with status 1 if a target is missed.
 """
 
 import argparse
 import resource
-import runpy
 import sys
 import tempfile
 import time
@@ -15,18 +14,18 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import lap
 import lapjv
 import numpy as np
 import scipy.optimize
 import xarray as xr
 from hard_inputs import HARD_INPUTS
+from paper_scale import RADIUS, brain_to_brain, model_to_brain
 from resting_run import fetch_resting_run
 
 import neurotopo as nt
 from neurotopo.runtime.paths import cache_folder
 
-PROBLEMS = str(Path(__file__).resolve().parents[2] / "shared/tools/paper_scale.py")
-RADIUS = 4.4  # about 100 neighbours on the simulated sheets, as 5 mm has on fsaverage
 CUBIC_FOR_SCIPY = ("rank one", "hub columns", "identical rows", "rectified units")
 missed = []
 
@@ -49,6 +48,10 @@ def ours(cost):
 
 def with_lapjv(cost):
     return np.arange(len(cost)), lapjv.lapjv(cost)[0]
+
+
+def with_lapx(cost):
+    return lap.lapjvr(cost, return_cost=False)
 
 
 def same_total(cost, first, second):
@@ -77,30 +80,31 @@ def labelled(side, dim="voxel"):
     return xr.DataArray(side.responses, coords, (dim, "image"))
 
 
-def paper(problems):
+def paper():
     scipy_solver = scipy.optimize.linear_sum_assignment
-    voxels, units = problems["model_to_brain"]()
-    race("19,165 × 25,088", 1 - voxels.responses @ units.responses.T, {"SciPy": (scipy_solver, 50)})
-    target, source = problems["brain_to_brain"]()
-    peers = {"SciPy": (scipy_solver, 75), "lapjv": (with_lapjv, 25)}
+    voxels, units = model_to_brain()
+    peers = {"SciPy": (scipy_solver, 50), "lapx": (with_lapx, 25)}
+    race("19,165 × 25,088", 1 - voxels.responses @ units.responses.T, peers)
+    target, source = brain_to_brain()
+    peers = {"SciPy": (scipy_solver, 75), "lapjv": (with_lapjv, 25), "lapx": (with_lapx, 25)}
     limit = race("19,165²", 1 - target.responses @ source.responses.T, peers)["SciPy"]
     options = {"source_radius": RADIUS, "target_radius": RADIUS, "plateau": None, "progress": False}
     seconds, mapping = timed(nt.assign_smooth, labelled(source), labelled(target), **options)
     report(
         f"assign_smooth, {mapping.sizes['iteration']} iterations at 19,165²: {seconds:.0f} s, "
-        f"{seconds / limit:.2f} of one SciPy solve (target below 1)",
-        seconds < limit and mapping.sizes["iteration"] == 25,
+        f"{seconds / limit:.3f} of one SciPy solve (target 0.10)",
+        seconds <= 0.1 * limit and mapping.sizes["iteration"] == 25,
     )
 
 
-def resting(_):
+def resting():
     left, right = map(nt.open_responses, fetch_resting_run(cache_folder() / "resting").values())
     r = nt.correlate(right[right.x.notnull()], left[left.x.notnull()]).compute()
     cost = np.ascontiguousarray(1 - r.dropna("source", how="all").dropna("target", how="all"))
     race(f"resting run {cost.shape}", cost, {"SciPy": (scipy.optimize.linear_sum_assignment, 40)})
 
 
-def hard(_):
+def hard():
     for name, make in HARD_INPUTS.items():
         n = 1_500 if name in CUBIC_FOR_SCIPY else 4_000
         for shape in ((n, n), (n - n // 100, n), (n, n * 3 // 4)):
@@ -113,8 +117,8 @@ def hard(_):
             )
 
 
-def write_stores(problems_file, folder):
-    voxels, units = runpy.run_path(problems_file)["model_to_brain"](n_images=9_000)
+def write_stores(folder):
+    voxels, units = model_to_brain(n_images=9_000)
     nt.save(labelled(voxels), folder / "voxels.zarr")
     nt.save(labelled(units, "unit"), folder / "units.zarr")
 
@@ -122,16 +126,24 @@ def write_stores(problems_file, folder):
 def map_stores(folder):
     units, voxels = nt.load(folder / "units.zarr"), nt.load(folder / "voxels.zarr")
     mapping = nt.assign_smooth(units, voxels, target_radius=RADIUS, progress=False)
+    return mapping.sizes["iteration"], peak_bytes()
+
+
+def peak_bytes():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return mapping.sizes["iteration"], peak * (1 if sys.platform == "darwin" else 1024)
+    return peak * (1 if sys.platform == "darwin" else 1024)
 
 
-def memory(problems):
-    # Fresh processes, forked from a small one: a child inherits its parent's peak.
-    fresh = ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1)
-    with fresh, tempfile.TemporaryDirectory() as folder:
-        fresh.submit(write_stores, problems["__file__"], Path(folder)).result()
-        n_iterations, peak = fresh.submit(map_stores, Path(folder)).result()
+def in_fresh_process(function, *arguments, **options):
+    """Forked from a small one, since a child inherits its parent's peak memory."""
+    with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:
+        return fresh.submit(function, *arguments, **options).result()
+
+
+def memory():
+    with tempfile.TemporaryDirectory() as folder:
+        in_fresh_process(write_stores, Path(folder))
+        n_iterations, peak = in_fresh_process(map_stores, Path(folder))
     report(
         f"assign_smooth from Zarr, 19,165 × 25,088 × 9,000 images, {n_iterations} iterations: "
         f"peak {peak / 1e9:.2f} GB (target 5)",
@@ -145,19 +157,16 @@ def compile_kernels():
     ours(np.random.default_rng(0).random((200, 200)))
 
 
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (paper, resting, hard, memory)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument(
-        "--problems",
-        default=PROBLEMS,
-        help="the module that simulates the paper-size problems",
-    )
-    arguments = parser.parse_args()
-    needs_problems = {"paper", "memory"} & set(arguments.parts)
-    problems = runpy.run_path(arguments.problems) if needs_problems else None
+def main(description, *parts):
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(by_name))
+    names = parser.parse_args().parts
     compile_kernels()
-    for part in arguments.parts:
-        parts[part](problems)
+    for name in names:
+        by_name[name]()
     sys.exit(bool(missed))
+
+
+if __name__ == "__main__":
+    main(__doc__, paper, resting, hard, memory)

@@ -1,16 +1,15 @@
 """Processor time of paper-size tasks on one thread, and from it an estimate of the whole paper.
 
-    python benchmarks/task_times.py [paper_scale.py]
+    python benchmarks/task_times.py
 
 The estimates are those of `neurotopo run --dry-run`; this shows how far off they are.
 """
 
-import runpy
-import sys
 import time
 
 import numpy as np
-from mapping import PROBLEMS, RADIUS, compile_kernels, labelled
+from mapping import compile_kernels, labelled
+from paper_scale import RADIUS, brain_to_brain, model_to_brain
 
 import neurotopo as nt
 from neurotopo.models.extraction.extractor import Extractor
@@ -39,14 +38,14 @@ def seconds_per_image(model):
     return seconds
 
 
-def measure_tasks(problems):
+def measure_tasks():
     smooth = {"plateau": None, "progress": False, "source_radius": RADIUS}
-    target, source = map(labelled, problems["brain_to_brain"]())
+    target, source = map(labelled, brain_to_brain())
     cost = mapping_cost(N_VOXELS, N_VOXELS, 412, 25)
     measure(
         "brain to brain", cost, nt.assign_smooth, source, target, target_radius=RADIUS, **smooth
     )
-    voxels, units = problems["model_to_brain"](n_images=3_000)
+    voxels, units = model_to_brain(n_images=3_000)
     voxels, units = labelled(voxels), labelled(units, "unit")
     cost = mapping_cost(N_VOXELS, N_UNITS, 3_000, 25)
     measure("model to brain, 3,000 images", cost, nt.assign_smooth, voxels, units, **smooth)
@@ -75,5 +74,5 @@ def estimate_paper():
 if __name__ == "__main__":
     compile_kernels()
     with ONE_THREAD.entered():
-        measure_tasks(runpy.run_path(sys.argv[1] if sys.argv[1:] else PROBLEMS))
+        measure_tasks()
         estimate_paper()

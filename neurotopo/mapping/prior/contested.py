@@ -1,4 +1,4 @@
-"""From candidate sets to the pairs that an optimum can use, and the prices to start from.
+"""From candidate sets to the pairs that an optimum can use.
 
 A column is *contested* if more rows are confined to it and its like than can have them, so that it
 must cost a whole penalty more. An auction would find that out through a long price war. A largest
@@ -85,30 +85,39 @@ def _match(
     free: np.ndarray,
     contested: np.ndarray,
 ) -> None:
-    """Match each root by breadth-first search. All that a failed search has seen is contested."""
+    """Match each root by depth-first search. All that a failed search has seen is contested.
+
+    Breadth first would try a row's many neighbours, whose candidates are nearly its own.
+    """
     ranges, words, masks = allowed.ranges, allowed.words, allowed.masks
-    seen = np.empty(len(free), np.uint64)
-    queue, via = np.empty(len(column_of), np.int64), np.empty(len(row_of), np.int64)
+    seen, via = np.empty(len(free), np.uint64), np.empty(len(row_of), np.int64)
+    # A stack of the pieces that hold columns still to be tried, each with the row that saw it.
+    untried = np.empty(len(row_of), np.uint64)
+    its_word, its_row = np.empty_like(via), np.empty_like(via)
     for root in roots:
         for word in range(len(seen)):
             seen[word] = contested[word]
-        queue[0], head, tail, end = root, 0, 1, FREE
-        while head < tail and end == FREE:
-            row = queue[head]
-            head += 1
+        row, height, end = root, 0, FREE
+        while True:
             for kind in (OWN, SHARED):
                 for piece in range(ranges[row, kind, 0], ranges[row, kind, 1]):
                     word = words[piece]
                     new = masks[piece] & ~seen[word]
-                    seen[word] |= new
-                    if new & free[word] and end == FREE:
-                        end = np.int64(lowest_member(word, new & free[word]))  # type: ignore[assignment]
-                        via[end] = row
-                    while new and end == FREE:
-                        column = lowest_member(word, new)
-                        via[column], queue[tail] = row, row_of[column]
-                        tail += 1
-                        new &= new - np.uint64(1)
+                    if new:
+                        seen[word] |= new
+                        untried[height], its_word[height], its_row[height] = new, word, row
+                        height += 1
+                        if new & free[word]:
+                            end = np.int64(lowest_member(word, new & free[word]))  # type: ignore[assignment]
+                            via[end] = row
+            if end != FREE or not height:
+                break
+            top = height - 1
+            column = lowest_member(its_word[top], untried[top])
+            via[column], row = its_row[top], row_of[column]
+            untried[top] &= untried[top] - np.uint64(1)
+            if not untried[top]:
+                height = top
         if end == FREE:
             for word in range(len(seen)):
                 contested[word] = seen[word]

@@ -13,6 +13,7 @@ from neurotopo.mapping.prior.contested import allowed_pairs
 from neurotopo.mapping.prior.history import Checkpoint, History
 from neurotopo.mapping.prior.neighbourhoods import Neighbourhoods, by_place
 from neurotopo.mapping.prior.places import Points, positions_of, radius_for, require_neighbours
+from neurotopo.mapping.prior.prices import with_starting_prices
 from neurotopo.mapping.problem import Problem
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import progress_bar
@@ -112,7 +113,8 @@ class Prior:
             self.layer[sources],
         )
         rows, columns = problem.cells(last)
-        return allowed_pairs(candidates, is_free, len(sources), columns[np.argsort(rows)])
+        allowed = allowed_pairs(candidates, is_free, len(sources), columns[np.argsort(rows)])
+        return with_starting_prices(allowed, problem.costs)
 
     def _neighbourhoods(self, side: Side, space: Space) -> tuple[np.ndarray, Sets]:
         """With their order. They are kept, since null replicates use the same places."""
