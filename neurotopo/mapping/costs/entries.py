@@ -139,7 +139,7 @@ def read_likely(
     entries: Entries, row: int, n_columns: int, words: np.ndarray, out: np.ndarray
 ) -> int:
     """Write each likely piece's word and PIECE costs, infinite between its members. Count them."""
-    values, _, _, sign, (ranges, piece_words, masks, _, _, penalty) = entries
+    values, rows, columns, sign, (ranges, piece_words, masks, _, _, penalty) = entries
     count, at_row = 0, np.uint64(row)
     for kind in range(3):
         extra = penalty if kind == FORCED else 0.0
@@ -155,7 +155,9 @@ def read_likely(
                 continue
             out[to : to + np.uint64(PIECE)] = np.inf
             while mask:
-                column = lowest_member(word, mask)
-                out[to + column - first] = sign * np.float64(value_at(entries, row, column)) + extra
+                column = np.int64(lowest_member(word, mask))
+                # Not `value_at`, whose reference counts would take longer than the product.
+                value = values[row, column] if len(values) else _product(rows, columns, row, column)
+                out[to + np.uint64(column) - first] = sign * np.float64(value) + extra
                 mask &= mask - np.uint64(1)
     return count
