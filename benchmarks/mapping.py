@@ -51,7 +51,7 @@ def with_lapjv(cost):
 
 
 def with_lapx(cost):
-    return lap.lapjvr(cost, return_cost=False)
+    return lap.lapjvr(cost, extend_cost=True, return_cost=False)
 
 
 def same_total(cost, first, second):

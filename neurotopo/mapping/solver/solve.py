@@ -49,7 +49,7 @@ def solve(costs: Costs, *, progress: bool = False) -> Matching:
     with progress_bar("Solving", n_rows, unit="pair", show=progress) as bar:
 
         def report(n_free: int) -> None:
-            bar.update(max(0, n_rows - n_free - bar.n))
+            bar.update(n_rows - n_free - bar.n)  # which falls as each round frees pairs again
 
         is_priced = bool(costs.entries.allowed.prices.any())
         solver = _Solver(costs, report, progress)
