@@ -43,6 +43,8 @@ def pseudo_values(values: np.ndarray, members: np.ndarray, count: int, absent: b
 
 
 def _require_pairs(subject: np.ndarray, source: np.ndarray) -> None:
+    if (subject == source).all():  # mappings within each brain, or onto a model
+        return
     if (subject == source).any():
         raise ValueError(
             f"Some rows pair a subject with itself, which compares no two brains. Leave out "
