@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 SPHERE_RADIUS = 100.0
 SPHERE_AXES = ("sphere_x", "sphere_y", "sphere_z")
-_PAIRS_PER_BATCH = 2**24
+_PAIRS_PER_BATCH, _CLOSE_PAIRS_PER_BATCH = 2**24, 2**19
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,10 @@ class Space:
 
     def close_pairs(self, radius: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Batches of ordered index pairs closer than `radius`, each point with itself included."""
+        most_points = int(_CLOSE_PAIRS_PER_BATCH / self.mean_neighbours(radius))
         for members in self._sheets():
             tree = KDTree(self.points[members])
-            step = max(1, _PAIRS_PER_BATCH // len(members))
+            step = max(1, min(_PAIRS_PER_BATCH // len(members), most_points))
             for start in range(0, len(members), step):
                 batch = members[start : start + step]
                 found = KDTree(self.points[batch]).sparse_distance_matrix(

@@ -1,5 +1,6 @@
 """Algorithm 2 of Finzi et al. (2022): the mapping under a smoothness prior."""
 
+import os
 from numbers import Real
 from typing import Any
 
@@ -67,6 +68,8 @@ def assign_smooth(
     (3, 'max_iter')
     """
     _check_options(cutoff, max_iter, plateau)
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise TypeError(f"checkpoint must be the path of a file, but got {checkpoint!r}.")
     source, target = single_subject(source, "source"), single_subject(target, "target")
     images = same_images(source=source, target=target)
     budget = Budget.of(memory, device)

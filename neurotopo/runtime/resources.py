@@ -25,11 +25,15 @@ def available_memory() -> int:
 def require_memory(n_bytes: float, *, task: str, way_out: str, budget: float = math.inf) -> None:
     """Refuse a task up front, rather than have the system kill the process midway."""
     if n_bytes > _WORTH_CHECKING and n_bytes > (available := min(budget, available_memory())):
-        digits, limit = 1 + (n_bytes < 1e9), "allowed" if available == budget else "available"
+        limit = "allowed" if available == budget else "available"
         raise MemoryError(
-            f"{task} needs about {n_bytes / 1e9:,.{digits}f} GB of memory, "
-            f"but {available / 1e9:,.{digits}f} GB is {limit}. {way_out}"
+            f"{task} needs about {_in_gigabytes(n_bytes)} of memory, "
+            f"but {_in_gigabytes(available)} is {limit}. {way_out}"
         )
+
+
+def _in_gigabytes(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e9:.2g} GB"
 
 
 def n_threads() -> int:

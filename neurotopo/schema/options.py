@@ -29,16 +29,14 @@ def require_fraction(name: str, value: Any) -> None:
 
 
 def as_bytes(name: str, value: Any) -> float:
-    """A number of bytes, or text with a unit. Bare digits could as well mean gigabytes."""
+    """A number of bytes, or text with a unit. Digits or a small number may mean gigabytes."""
     is_size = isinstance(value, str) and re.fullmatch(r"[\d.]+ *[kmgt]?i?b?", value.strip(), re.I)
     with suppress(ValueError):
         if is_size and value.strip()[-1].isalpha() and parse_bytes(value) > 0:
             return float(parse_bytes(value))
-    if isinstance(value, Real) and not isinstance(value, bool) and float(value) > 0:
+    if isinstance(value, Real) and float(value) >= 2**16:
         return float(value)
-    raise ValueError(
-        f"{name} must be a size such as '2GB', or a number of bytes, but got {value!r}."
-    )
+    raise ValueError(f"{name} must be a size such as '2GB', with its unit, but got {value!r}.")
 
 
 def require_choice(name: str, value: Any, allowed: Iterable[Any]) -> None:

@@ -191,6 +191,9 @@ def test_a_checkpoint_resumes_its_own_problem_only(tmp_path, monkeypatch):
     xr.testing.assert_identical(
         nt.assign_smooth(source, other, **saving), nt.assign_smooth(source, other, **options)
     )
+    n_calls = len(calls)
+    xr.testing.assert_identical(nt.assign_smooth(source, target, **saving), expected)
+    assert len(calls) == n_calls  # the other problem did not destroy it
     (tmp_path / "checkpoint").write_text("my notes")
     with pytest.raises(FileExistsError, match="no checkpoint"):
         nt.assign_smooth(source, target, **saving)

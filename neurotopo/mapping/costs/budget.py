@@ -16,6 +16,7 @@ from neurotopo.schema.options import as_bytes
 Memory: TypeAlias = str | float | None
 
 _BYTES_PER_POINT, _BYTES_PER_LISTED = 600, 12
+_BYTES_PER_IMAGE = 20_000  # to measure, on a sample of points, whether the images are a time series
 _LEAST_BLOCK_ROWS, _BLOCK_ROWS = 32, 512
 
 
@@ -38,13 +39,21 @@ class Needs:
         return 4.0 * (self.n_sources + self.n_targets) * self.n_images
 
     @property
+    def block_row(self) -> float:
+        """Its products, and the copy of its responses that they are made from."""
+        return 4.0 * (max(self.n_sources, self.n_targets) + self.n_images)
+
+    @property
     def held(self) -> float:
         solving = self.matrix + max(self.sides, self._solving(SHALLOW))
-        return max(self.sides + self.reading, solving)
+        return max(self.sides + self._preparing(), solving)
 
     def recomputed(self, block_rows: int = _BLOCK_ROWS) -> float:
-        solving = self._solving(DEEP) + 4.0 * block_rows * max(self.n_sources, self.n_targets)
-        return self.sides + max(self.reading, solving)
+        solving = self._solving(DEEP) + block_rows * self.block_row
+        return self.sides + max(self._preparing(), solving)
+
+    def _preparing(self) -> float:
+        return max(self.reading, _BYTES_PER_IMAGE * self.n_images)
 
     def _solving(self, capacity: int) -> float:
         lists = _BYTES_PER_LISTED * capacity * min(self.n_sources, self.n_targets)
@@ -54,22 +63,22 @@ class Needs:
 @dataclass(frozen=True)
 class Engine:
     holds: bool
-    block_bytes: float
+    block_rows: int
     device: Any
 
     def costs(self, source: np.ndarray, target: np.ndarray, progress: bool) -> Costs:
         """−r of standardised sides. The rows are the targets, unless the sources are fewer."""
         rows, columns = sorted([target, source], key=len)
-        products = Recomputed(rows, columns, self.block_bytes)
+        products = Recomputed(rows, columns, self.block_rows)
         if self.device is not None:
             from neurotopo.mapping.costs.device import OnDevice
 
-            products = OnDevice(rows, columns, self.block_bytes, self.device)
+            products = OnDevice(rows, columns, self.block_rows, self.device)
         elif not self.holds:
             from neurotopo.mapping.costs.cluster import OnCluster, current_client
 
             if client := current_client():
-                products = OnCluster(rows, columns, self.block_bytes, client)
+                products = OnCluster(rows, columns, self.block_rows, client)
         return Held(products.matrix(progress), maximize=True) if self.holds else products
 
 
@@ -108,6 +117,7 @@ class Budget:
             )
             # With many images for few points, the matrix is the smaller.
             is_roomy = needs.held <= free < needs.recomputed(_LEAST_BLOCK_ROWS)
-        row_bytes = 4 * max(needs.n_sources, needs.n_targets, 1)
-        n_rows = np.clip((free - needs.recomputed(0)) / row_bytes, _LEAST_BLOCK_ROWS, _BLOCK_ROWS)
-        return Engine(bool(is_roomy), row_bytes * int(n_rows), self.device)
+        n_rows = (free - needs.recomputed(0)) / max(needs.block_row, 1)
+        return Engine(
+            bool(is_roomy), int(np.clip(n_rows, _LEAST_BLOCK_ROWS, _BLOCK_ROWS)), self.device
+        )

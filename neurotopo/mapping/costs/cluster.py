@@ -28,9 +28,9 @@ class OnCluster(Recomputed):
     """Each worker gets its own copy of the sides: dask would drop shared ones between scans."""
 
     def __init__(
-        self, rows: np.ndarray, columns: np.ndarray, block_bytes: float, client: Client
+        self, rows: np.ndarray, columns: np.ndarray, block_rows: int, client: Client
     ) -> None:
-        super().__init__(rows, columns, block_bytes)
+        super().__init__(rows, columns, block_rows)
         self.client = client
         self._sides: dict[str, Any] = {}
 

@@ -16,16 +16,14 @@ def usable_device(device: Any) -> torch.device:
         return torch.ones(1, device=device).cpu().new_empty(0, device=device).device
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         raise ValueError(
-            f"device must be one that torch can use here, such as 'cuda' or 'cpu', but got "
-            f"{device!r}: {str(error).splitlines()[0]}"
+            f"device must be one that torch can use here, but {device!r} is not: "
+            f"{str(error).splitlines()[0].split('. ')[0]}. Leave it out to use the cores."
         ) from None
 
 
 class OnDevice(Recomputed):
-    def __init__(
-        self, rows: np.ndarray, columns: np.ndarray, block_bytes: float, device: Any
-    ) -> None:
-        super().__init__(rows, columns, block_bytes)
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, block_rows: int, device: Any) -> None:
+        super().__init__(rows, columns, block_rows)
         self.device = usable_device(device)
         self._columns: torch.Tensor | None = None
 

@@ -34,9 +34,9 @@ class Screened(NamedTuple):
 class Recomputed(Costs):
     capacity = DEEP
 
-    def __init__(self, rows: np.ndarray, columns: np.ndarray, block_bytes: float) -> None:
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, block_rows: int) -> None:
         self.rows, self.columns, self.shape = rows, columns, (len(rows), len(columns))
-        self.step = max(1, int(block_bytes // (4 * len(columns))))
+        self.step = block_rows
         # Either way of summing errs by at most 2⁻²⁴ for each image, as both sides have length 1.
         self.rounding = (rows.shape[1] + 8) * 2.0**-23
 

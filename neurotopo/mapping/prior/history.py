@@ -2,6 +2,7 @@
 
 import zipfile
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 import numpy as np
 
@@ -73,14 +74,28 @@ class Checkpoint:
         self.sums = sums
 
     def read(self) -> History | None:
-        if not self.path.exists():
+        """Another problem's is set aside, so that one mistyped option loses no work."""
+        aside = self.path.with_name(f"{self.path.name}.previous")
+        if history := self._own(self.path):
+            return history
+        history = self._own(aside)
+        if self.path.exists():
+            self.path.replace(aside)
+        if history:
+            self.write(history)
+        return history
+
+    def _own(self, path: Path) -> History | None:
+        if not path.exists():
             return None
         stored = {}
-        if zipfile.is_zipfile(self.path):
-            with np.load(self.path) as arrays:
+        if zipfile.is_zipfile(path):
+            with np.load(path) as arrays:
                 stored = dict(arrays)
         if "assignments" not in stored:
-            raise FileExistsError(f"{self.path} exists and is no checkpoint. Choose another path.")
+            raise FileExistsError(
+                f"{path} exists and is no checkpoint, or a damaged one. Choose another path."
+            )
         if stored["key"] != self.key or not np.allclose(stored["sums"], self.sums, 0, 1e-3):
             return None
         return History(*(stored[field.name] for field in fields(History)))

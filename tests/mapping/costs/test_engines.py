@@ -1,6 +1,7 @@
 """Wherever the costs come from, the assignment is the optimum."""
 
 import threading
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -146,7 +147,24 @@ def test_the_budget_decides():
     assert not Budget(4e9).engine(Needs(163_842, 163_842, 412)).holds
 
 
-@pytest.mark.parametrize("memory", ["4", "lots", "-1GB", 0, True, "", "GB", "1.2.3GB"])
+@pytest.mark.parametrize(
+    ("shape", "radius", "megabytes"), [((300, 9000), 2, 210), ((5000, 20), 60, 90)]
+)
+def test_the_budget_is_kept(shape, radius, megabytes):
+    source, target = (placed(np.random.default_rng(k).normal(size=shape), k) for k in (0, 1))
+    options = {"source_radius": 2, "target_radius": radius, "max_iter": 1, "progress": False}
+    nt.assign_smooth(
+        source[:300, :20], target[:300, :20], source_radius=9, target_radius=9
+    )  # compiles
+    tracemalloc.start()
+    try:
+        nt.assign_smooth(source, target, **options, memory=f"{megabytes}MB")
+        assert tracemalloc.get_traced_memory()[1] < megabytes * 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("memory", ["4", "lots", "-1GB", 0, 4, True, "", "GB", "1.2.3GB"])
 def test_an_unclear_budget_is_refused(memory):
     side = labelled(np.eye(4))
     with pytest.raises(ValueError, match="memory must be a size such as '2GB'"):
