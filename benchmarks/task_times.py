@@ -61,10 +61,14 @@ def estimate_paper():
     plain = mapping_cost(N_VOXELS, N_VOXELS, 412, 0).seconds
     onto = sum(mapping_cost(N_VOXELS, N_UNITS, 0.9 * n, 25).seconds for n in N_IMAGES)
     rivals = sum(mapping_cost(N_VOXELS, N_VOXELS, 0.9 * n, 0).seconds for n in N_IMAGES)
+    smooth = 56 * between + 14 * onto
+    # The positions null shares its correlations, which leaves what a mapping of no images costs.
+    iterating = 56 * mapping_cost(N_VOXELS, N_VOXELS, 0, 25).seconds
+    iterating += 14 * len(N_IMAGES) * mapping_cost(N_VOXELS, N_UNITS, 0, 25).seconds
     parts = {
         "extraction": sum(N_IMAGES) * (2 * 14 * tdann + 2 * sum(others)),
-        "mappings and competition": 56 * between + 14 * onto + 3 * rivals,
-        "null mappings": 99 * (2 * (56 * between + 14 * onto) + 56 * plain + 3 * rivals),
+        "mappings and competition": smooth + 3 * rivals,
+        "null mappings": 99 * (smooth + 56 * plain + 3 * rivals + iterating),
         "encoding": sum(fit_cost(u, N_VOXELS, n, 1_000).seconds for u in layers for n in N_IMAGES),
     }
     for name, seconds in parts.items():

@@ -39,7 +39,7 @@ Algorithms = Annotated[list[Algorithm], BeforeValidator(one_or_more), AfterValid
 CONDITION = ["analysis", "algorithm", "network"]
 CLUSTERED_IF = {"entropy": "less", "ripley_k": "greater", "n_clusters": "two-sided"}
 _SOLVE_SECONDS_PER_PAIR = 1.6e-9
-_ITERATION_SECONDS_PER_PAIR = 5.5e-9
+_ITERATION_SECONDS_PER_PAIR = 1.6e-9
 _LARGEST_HELD, _PRIOR_BYTES_PER_TARGET, _READING_BYTES = 16e9, 25e3, 2e9
 _PASSES, _PASSES_PER_ITERATION = 2.5, 0.5  # over the products, when they are not held
 
