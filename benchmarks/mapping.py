@@ -83,7 +83,7 @@ def labelled(side, dim="voxel"):
 def paper():
     scipy_solver = scipy.optimize.linear_sum_assignment
     voxels, units = model_to_brain()
-    peers = {"SciPy": (scipy_solver, 50), "lapx": (with_lapx, 25)}
+    peers = {"SciPy": (scipy_solver, 50), "lapx": (with_lapx, 2)}
     race("19,165 × 25,088", 1 - voxels.responses @ units.responses.T, peers)
     target, source = brain_to_brain()
     peers = {"SciPy": (scipy_solver, 75), "lapjv": (with_lapjv, 25), "lapx": (with_lapx, 25)}

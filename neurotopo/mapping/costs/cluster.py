@@ -32,6 +32,9 @@ class OnCluster(Recomputed):
     ) -> None:
         super().__init__(rows, columns, block_rows)
         self.client = client
+        # Enough for two workers to share, and to outweigh the round trip.
+        self.least_batch = min(2 * _PRODUCTS_WORTH_A_TASK // columns.size + 1, len(rows) // 256)
+        self.least_batch = max(self.least_batch, Recomputed.least_batch)
         self._sides: dict[str, Any] = {}
 
     def reordered(self, rows: np.ndarray, columns: np.ndarray, *, in_place: bool) -> Self:

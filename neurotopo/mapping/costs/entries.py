@@ -111,14 +111,32 @@ def are_allowed(allowed: Allowed, rows: np.ndarray, columns: np.ndarray) -> np.n
 
 
 @kernel()
-def are_twins(entries: Entries, row: int, other: int) -> bool:
-    """Whether both are rows whose products are known to be alike, without making them."""
-    if len(entries.values) or entries.allowed.penalty or min(row, other) < 0:
+def are_twins(lines: np.ndarray, row: int, other: int) -> bool:
+    """Whether both are rows, and equal in these values or responses."""
+    if min(row, other) < 0:
         return False
-    n_different = 0
-    for k in range(entries.rows.shape[1]):
-        n_different += entries.rows[row, k] != entries.rows[other, k]
-    return not n_different
+    for start in range(0, lines.shape[1], PIECE):
+        first, second = lines[row, start : start + PIECE], lines[other, start : start + PIECE]
+        is_different = False
+        for k in range(len(first)):
+            is_different |= first[k] != second[k]
+        if is_different:
+            return False
+    return True
+
+
+@kernel()
+def fill_costs(
+    entries: Entries, rows: np.ndarray, listed: np.ndarray, length: np.ndarray, out: np.ndarray
+) -> None:
+    """The costs of these rows' listed columns, where no values are held."""
+    _, responses, columns, sign, allowed = entries
+    for row in rows:
+        for k in range(length[row]):
+            out[row, k] = sign * np.float64(_product(responses, columns, row, listed[row, k]))
+        if allowed.penalty:
+            for k in range(length[row]):
+                out[row, k] += allowed.penalty * (not is_allowed(allowed, row, listed[row, k]))
 
 
 @kernel()

@@ -11,10 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from neurotopo.mapping.bitsets import PIECE
-from neurotopo.mapping.costs.entries import NO_PRIOR, Allowed, Entries, as_entries, cost_at
+from neurotopo.mapping.costs.entries import NO_PRIOR, Allowed, Entries, as_entries, fill_costs
 from neurotopo.mapping.costs.seam import Costs, permuted, scan_on_threads
 from neurotopo.mapping.costs.shortlists import DEEP, Shortlists, empty_shortlists
-from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import map_ranges
 
@@ -111,17 +110,11 @@ class Recomputed(Costs):
     def _settle(self, rows: np.ndarray, screened: Screened, lists: Shortlists) -> None:
         lists.columns[rows, : screened.columns.shape[1]] = screened.columns
         lists.length[rows], lists.bound[rows] = screened.length, screened.bound - self.rounding
-        map_ranges(lambda a, b: _fill_costs(self.entries, rows[a:b], lists), len(rows), step=128)
+        arrays = lists.columns, lists.length, lists.costs
+        map_ranges(lambda a, b: fill_costs(self.entries, rows[a:b], *arrays), len(rows), step=128)
 
 
 def screen_block(block: np.ndarray, prices: np.ndarray, allowed: Allowed = NO_PRIOR) -> Screened:
     lists = empty_shortlists(len(block), DEEP)
     scan_on_threads(as_entries(block, allowed=allowed), np.arange(len(block)), prices, lists)
     return Screened(lists.columns, lists.length, lists.bound)
-
-
-@kernel()
-def _fill_costs(entries: Entries, rows: np.ndarray, lists: Shortlists) -> None:
-    for row in rows:
-        for k in range(lists.length[row]):
-            lists.costs[row, k] = cost_at(entries, row, np.int64(lists.columns[row, k]))

@@ -24,6 +24,7 @@ class Costs(ABC):
     shape: tuple[int, int]  # with no more rows than columns
     capacity: int  # of a shortlist
     rounding = 0.0  # by which a bound is lowered to be safe
+    least_batch = 48  # rows to scan; fewer take as long, since all the columns must be read
     allowed = NO_PRIOR
 
     @property

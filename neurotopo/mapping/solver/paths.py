@@ -150,9 +150,15 @@ def _search(
                     is_fresh[slot] = True
                     work += scan_work(n_columns)
 
-        if reads_all and offset >= last_offset and are_twins(entries, row, last_read):
+        is_copy = False
+        if reads_all and offset >= last_offset and not entries.allowed.penalty:
+            if len(entries.values):
+                is_copy = are_twins(entries.values, row, last_read)
+            else:
+                is_copy = are_twins(entries.rows, row, last_read)
+        if is_copy:
             block_key[slot // _BLOCK] = _least(key, slot // _BLOCK * _BLOCK, _BLOCK)
-            work += 1
+            work += scan_work(n_columns) // 4
         elif reads_all:
             last_read, last_offset = row, offset
             end, length = _offer_all(

@@ -35,7 +35,6 @@ _N_REFINEMENTS = 4
 _MAX_ESCALATIONS = 14
 _SCANS_PER_ROW_IN_A_PHASE = 4
 _MAX_PRICE_TO_COST = 2.0**20
-_LEAST_BATCH = 48  # rows; fewer take as long, since all the columns must be read
 _BATCH_GROWTH = 1.3
 
 
@@ -88,7 +87,7 @@ class _Solver:
             column_of == FREE, np.inf, self.lists.bound - held_cost - prices[column_of]
         )
         slack[waiting] = -np.inf
-        count = min(len(slack), max(len(waiting) + n_further, _LEAST_BATCH))
+        count = min(len(slack), max(len(waiting) + n_further, self.costs.least_batch))
         rows = np.sort(np.argpartition(slack, count - 1)[:count])
         self.costs.scan(rows, prices, self.lists, self.progress)
         return rows
@@ -169,7 +168,7 @@ class _Solver:
             np.maximum(prices, prices[spare].max(), out=prices)
         release_overpaying(self.lists, self.matching, self.rows, 0.0)
         search = new_search(len(prices))
-        n_further = float(_LEAST_BATCH)
+        n_further = float(self.costs.least_batch)
         while len(free := np.flatnonzero(column_of == FREE)):
             self._search_from(free, search)
             if len(waiting := np.flatnonzero(search.is_waiting)):
