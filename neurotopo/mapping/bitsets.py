@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import register_jitable
 
 from neurotopo.runtime.kernels import kernel
 
@@ -22,6 +23,7 @@ class Sets(NamedTuple):
     masks: np.ndarray  # (piece,) uint64
 
 
+@register_jitable
 def n_words(n_points: int) -> int:
     return -(-n_points // PIECE)
 

@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 
 Result = TypeVar("Result")
 
-_WORTH_CHECKING = 2**27
+WORTH_CHECKING = 2**27
 
 
 def available_memory() -> int:
@@ -24,7 +24,7 @@ def available_memory() -> int:
 
 def require_memory(n_bytes: float, *, task: str, way_out: str, budget: float = math.inf) -> None:
     """Refuse a task up front, rather than have the system kill the process midway."""
-    if n_bytes > _WORTH_CHECKING and n_bytes > (available := min(budget, available_memory())):
+    if n_bytes > WORTH_CHECKING and n_bytes > (available := min(budget, available_memory())):
         limit = "allowed" if available == budget else "available"
         raise MemoryError(
             f"{task} needs about {_in_gigabytes(n_bytes)} of memory, "

@@ -10,7 +10,7 @@ from neurotopo.mapping.costs.recomputed import Recomputed
 from neurotopo.mapping.costs.seam import Costs
 from neurotopo.mapping.costs.shortlists import DEEP, SHALLOW
 from neurotopo.runtime.extras import require_extra
-from neurotopo.runtime.resources import available_memory, require_memory
+from neurotopo.runtime.resources import WORTH_CHECKING, available_memory, require_memory
 from neurotopo.schema.options import as_bytes
 
 Memory: TypeAlias = str | float | None
@@ -101,7 +101,7 @@ class Budget:
 
     def engine(self, needs: Needs, *, n_matrices: int = 1) -> Engine:
         """Refuses what cannot fit. A matrix is held if there is room for `n_matrices`."""
-        free = self.limit if needs.held < 2**27 else self.free()
+        free = self.limit if needs.held < WORTH_CHECKING else self.free()
         is_roomy = needs.held + (n_matrices - 1) * needs.matrix <= free
         if not needs.prior:
             # One solve reads the products only once or twice, so holding them saves little.

@@ -6,7 +6,7 @@ makes every other follow it up, and every row read its costs again. So estimates
 
 import numpy as np
 
-from neurotopo.mapping.bitsets import PIECE
+from neurotopo.mapping.bitsets import PIECE, n_words
 from neurotopo.mapping.costs.entries import FORCED, SHARED, Allowed, Entries, read_likely
 from neurotopo.mapping.costs.seam import Costs
 from neurotopo.runtime.kernels import kernel
@@ -48,7 +48,7 @@ def _appeal(allowed: Allowed, costs: Costs, too_wide: list[int]) -> np.ndarray:
 def _least_costs(entries: Entries, start: int, stop: int) -> np.ndarray:
     """For each column. A confined row pays a penalty in any case, so that does not count."""
     allowed = entries.allowed
-    width = len(allowed.prices) // PIECE + 1
+    width = n_words(len(allowed.prices))
     least = np.full(width * PIECE, np.inf)
     words, costs = np.empty(3 * width, np.uint32), np.empty(3 * width * PIECE)
     for row in range(start, stop):

@@ -50,7 +50,7 @@ def solve(costs: Costs, *, progress: bool = False) -> Matching:
         def report(n_free: int) -> None:
             bar.update(n_rows - n_free - bar.n)  # which falls as each round frees pairs again
 
-        is_priced = bool(costs.entries.allowed.prices.any())
+        is_priced = bool(costs.allowed.prices.any())
         solver = _Solver(costs, report, progress)
         has_bid = solver.run_auction()
         solver.finish(from_cold=not (has_bid or is_priced))
@@ -63,12 +63,8 @@ def solve(costs: Costs, *, progress: bool = False) -> Matching:
 class _Solver:
     def __init__(self, costs: Costs, report: Callable[[int], None], progress: bool) -> None:
         n_rows, n_columns = costs.shape
-        self.costs, self.entries, self.report, self.progress = (
-            costs,
-            costs.entries,
-            report,
-            progress,
-        )
+        self.costs, self.entries = costs, costs.entries
+        self.report, self.progress = report, progress
         self.rows = np.arange(n_rows)
         self.n_spare = n_columns - n_rows
         self.lists = empty_shortlists(n_rows, costs.capacity)
