@@ -67,7 +67,7 @@ def map_command(
 ) -> None:
     """Map SOURCE one to one onto TARGET; write the mapping, its figures and a summary."""
     from neurotopo.commands.map_folder import map_to_folder
-    from neurotopo.schema.options import as_bytes
+    from neurotopo.mapping.costs.budget import Budget
 
     given: dict[str, Any] = {
         "source_radius": radius if source_radius is None else source_radius,
@@ -78,8 +78,7 @@ def map_command(
     prior = {name: value for name, value in given.items() if value is not None}
     if prior and not smooth:
         raise ValueError("The radii, --cutoff and --max-iter belong to the prior. Add --smooth.")
-    if memory is not None:
-        as_bytes("--memory", memory)
+    Budget.of(memory, device)  # refused before any file is read
     sides = [
         _open(source, dims, hemi=source_hemi, atlas=source_atlas, mask=source_mask),
         _open(target, dims, hemi=target_hemi, atlas=target_atlas, mask=target_mask),

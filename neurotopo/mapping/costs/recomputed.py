@@ -32,6 +32,7 @@ class Screened(NamedTuple):
 
 class Recomputed(Costs):
     capacity = DEEP
+    least_batch = 48  # fewer take as long, since all the columns must be read
 
     def __init__(self, rows: np.ndarray, columns: np.ndarray, block_rows: int) -> None:
         self.rows, self.columns, self.shape = rows, columns, (len(rows), len(columns))

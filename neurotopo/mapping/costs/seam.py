@@ -9,7 +9,7 @@ import numpy as np
 from neurotopo.mapping.costs.entries import NO_PRIOR, Allowed, Entries, as_entries, values_at
 from neurotopo.mapping.costs.shortlists import Shortlists, new_scratch, rescan_rows
 from neurotopo.runtime.kernels import kernel
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.resources import map_ranges, n_threads
 
 
 class InvalidCostError(ValueError):
@@ -24,7 +24,7 @@ class Costs(ABC):
     shape: tuple[int, int]  # with no more rows than columns
     capacity: int  # of a shortlist
     rounding = 0.0  # by which a bound is lowered to be safe
-    least_batch = 48  # rows to scan; fewer take as long, since all the columns must be read
+    least_batch = 1  # rows to scan
     allowed = NO_PRIOR
 
     @property
@@ -63,6 +63,7 @@ def scan_on_threads(
     step = 1 + 2**23 // len(prices)
     if entries.allowed.penalty:
         step = 2048 if len(entries.values) else 128
+    step = min(step, max(1 + step // 32, -(-len(rows) // n_threads())))
     for row in map_ranges(scan, len(rows), step=step):
         if row >= 0:
             raise InvalidCostError(row)

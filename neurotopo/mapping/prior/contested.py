@@ -22,17 +22,16 @@ from neurotopo.mapping.solver.matching import FREE
 from neurotopo.runtime.kernels import kernel
 
 PENALTY = 1000.0
-_LEAST_COST = -1.0  # costs are −r
 _ROWS_PER_CALL = 256
 
 
 def allowed_pairs(
     candidates: Sets, is_free: np.ndarray, n_sources: int, previous: np.ndarray
-) -> Allowed:
-    """The prior for the solver, whose rows are the smaller side.
+) -> tuple[Allowed, np.ndarray, np.ndarray]:
+    """The prior, still without prices, and which rows are confined and which columns contested.
 
-    `candidates` holds each target's sources, and a target that `is_free` may take any. `previous`
-    is each row's last column, which saves time and never changes the result.
+    Rows are the smaller side. `candidates` holds each target's sources, and a target that `is_free`
+    may take any. `previous` is each row's last column, which saves time and changes no result.
     """
     n_rows, n_columns = sorted([len(is_free), n_sources])
     if len(is_free) <= n_sources:
@@ -53,8 +52,7 @@ def allowed_pairs(
     last = first + len(forced.words)
     sets.words[first:last], sets.masks[first:last] = forced.words, forced.masks
     ranges[is_confined, FORCED] = first, last
-    beyond = _LEAST_COST + PENALTY * (1 + is_confined)
-    return allowed._replace(beyond=beyond, prices=PENALTY * is_contested)
+    return allowed, is_confined, is_contested
 
 
 def _contest(

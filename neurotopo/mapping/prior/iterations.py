@@ -113,8 +113,8 @@ class Prior:
             self.layer[sources],
         )
         rows, columns = problem.cells(last)
-        allowed = allowed_pairs(candidates, is_free, len(sources), columns[np.argsort(rows)])
-        return with_starting_prices(allowed, problem.costs)
+        contest = allowed_pairs(candidates, is_free, len(sources), columns[np.argsort(rows)])
+        return with_starting_prices(*contest, problem.costs)
 
     def _neighbourhoods(self, side: Side, space: Space) -> tuple[np.ndarray, Sets]:
         """With their order. They are kept, since null replicates use the same places."""

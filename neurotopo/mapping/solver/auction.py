@@ -18,12 +18,15 @@ def bid(
     matching: Matching,
     scratch: Scratch,
     epsilon: float,
+    lag: float,
     n_may_remain: int,
     max_work: int,
+    is_batched: bool,
 ) -> tuple[int, int, np.ndarray]:
     """Let free rows bid until `n_may_remain` are left, or until `max_work` is spent.
 
-    Where no values are held, a row whose shortlist has run out waits to be rescanned with others.
+    A shortlist has run out once its best is `lag` beyond its bound: most of that is a rise that
+    all prices share. If `is_batched`, its row then waits to be rescanned with others.
     Return the number of free rows, the work done and, if no other can bid, the rows that wait.
     """
     column_of, row_of, held_cost, prices = matching
@@ -41,7 +44,8 @@ def bid(
             second = min(second, max(best, value))
             choice = k if value < best else choice
             best = min(best, value)
-        if best > list_bound[row] and not is_fresh and len(entries.values):
+        bound = list_bound[row] + lag
+        if best > bound and not is_fresh and not is_batched:
             rescan(entries, prices, lists, scratch, row)
             work += scan_work(len(prices))
             is_fresh = True
@@ -50,12 +54,12 @@ def bid(
         work += 1
 
         outbid = FREE
-        if best > list_bound[row] + epsilon and not len(entries.values):
+        if best > bound + epsilon and is_batched:
             waiting[n_waiting] = row
             n_waiting += 1
         else:
             column = list_columns[row, choice]
-            margin = max(min(second, list_bound[row]) - best, 0.0)
+            margin = max(min(second, bound) - best, 0.0)
             prices[column] += min(margin, _MAX_RAISE_IN_EPSILONS * epsilon) + epsilon
             outbid = row_of[column]
             row_of[column], column_of[row], held_cost[row] = row, column, list_costs[row, choice]

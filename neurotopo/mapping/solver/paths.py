@@ -157,7 +157,7 @@ def _search(
             else:
                 is_copy = are_twins(entries.rows, row, last_read)
         if is_copy:
-            block_key[slot // _BLOCK] = _least(key, slot // _BLOCK * _BLOCK, _BLOCK)
+            _renew_block(key, block_key, slot)
             work += scan_work(n_columns) // 4
         elif reads_all:
             last_read, last_offset = row, offset
@@ -182,8 +182,7 @@ def _search(
                         block_key[column // _BLOCK] = min(block_key[column // _BLOCK], through)
             key[slot] = offset + list_bound[row]
             work += 1
-            block = slot // _BLOCK
-            block_key[block] = _least(key, block * _BLOCK, _BLOCK)
+            _renew_block(key, block_key, slot)
 
         reach = _least(block_key, 0, len(block_key))
         if not reach < length:
@@ -217,11 +216,11 @@ def _offer_all(
         for piece in range(read_likely(entries, row, n_columns, words, costs)):
             start, part = words[piece] * PIECE, costs[piece * PIECE : (piece + 1) * PIECE]
             end, length = _offer(part, start, matching, search, slot, offset, end, length)
-            search.block_key[words[piece]] = _least(key, start, _BLOCK)
+            _renew_block(key, search.block_key, start)
         beyond = offset + entries.allowed.beyond[row]
         if reach < beyond:
             key[slot] = beyond
-            search.block_key[slot // _BLOCK] = _least(key, slot // _BLOCK * _BLOCK, _BLOCK)
+            _renew_block(key, search.block_key, slot)
             return end, length
     if row == SPARE:
         span[:] = 0.0
@@ -296,6 +295,11 @@ def _reset(search: Search, n_settled: int, n_touched: int) -> None:
     else:
         for slot in touched[:n_touched]:
             key[slot], distance[slot] = np.inf, np.inf
+
+
+@kernel(inline="always")
+def _renew_block(key: np.ndarray, block_key: np.ndarray, slot: int) -> None:
+    block_key[slot // _BLOCK] = _least(key, slot // _BLOCK * _BLOCK, _BLOCK)
 
 
 @kernel(fastmath=_UNORDERED_MINIMUM)

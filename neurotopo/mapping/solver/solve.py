@@ -29,13 +29,15 @@ from neurotopo.runtime.progress import progress_bar
 
 _WORK_PER_CALL = 500_000  # about a tenth of a second
 _LEAST_AUCTION = 100  # columns
-_EPSILON_RATIO = 5.0
-_FIRST_EPSILON = 1 / 8  # of a typical shortlist's spread
+_EPSILON_RATIO = 6.0
+_FIRST_EPSILON = 1 / 6  # of a typical shortlist's spread
 _N_REFINEMENTS = 4
-_MAX_ESCALATIONS = 14
+_LAG_IN_EPSILONS = 7.0
+_MAX_ESCALATIONS = 13
 _SCANS_PER_ROW_IN_A_PHASE = 4
 _MAX_PRICE_TO_COST = 2.0**20
 _BATCH_GROWTH = 1.3
+_FEWEST_TO_BATCH = 300  # free rows; with more, rescans of a held matrix are shared among threads
 
 
 class InfeasibleError(ValueError):
@@ -97,13 +99,13 @@ class _Solver:
             return False
         # A phase that overruns is a price war: prices have much further to go than epsilon.
         n_escalations = 0
-        while not self._phase(first * _EPSILON_RATIO**n_escalations):
+        while not self._phase(first * _EPSILON_RATIO**n_escalations, is_war=n_escalations > 0):
             if n_escalations == _MAX_ESCALATIONS:
                 break
             n_escalations += 1
         for power in range(n_escalations - 1, -_N_REFINEMENTS - 1, -1):
             if (epsilon := first * _EPSILON_RATIO**power) > self.costs.rounding / 4:
-                self._phase(epsilon, patience=4)
+                self._phase(epsilon, is_war=n_escalations > 0, patience=4)
         return True
 
     def _typical_spread(self) -> float:
@@ -117,19 +119,22 @@ class _Solver:
             is_mostly_ties = (steps == 0).sum(axis=1) > 3 * (steps > 0).sum(axis=1)
             return float(np.median(np.where(is_mostly_ties, 0, np.nansum(steps, axis=1))))
 
-    def _phase(self, epsilon: float, *, patience: int = 1) -> bool:
+    def _phase(self, epsilon: float, *, is_war: bool, patience: int = 1) -> bool:
         """Bid until nearly all rows are within `epsilon` of their best; False if that drags on."""
         matching = self.matching
         # The last few rows take the most bids, and later stages settle them anyway.
         n_may_remain = len(self.rows) // 1000
+        # In a war, bids on stale shortlists overshoot, and rescanned ones are soon stale again.
+        lag = 0.0 if is_war else _LAG_IN_EPSILONS * epsilon
         per_scan = scan_work(len(matching.prices))
         budget = patience * _SCANS_PER_ROW_IN_A_PHASE * per_scan * len(self.rows)
         release_overpaying(self.lists, matching, self.rows, epsilon)
+        state = self.entries, self.lists, matching, self.scratch
+        n_free = int(np.count_nonzero(matching.column_of == FREE))
         while budget > 0:
             allowance = min(budget, _WORK_PER_CALL)
-            n_free, work, waiting = bid(
-                self.entries, self.lists, matching, self.scratch, epsilon, n_may_remain, allowance
-            )
+            is_batched = not len(self.entries.values) or (n_free >= _FEWEST_TO_BATCH and not is_war)
+            n_free, work, waiting = bid(*state, epsilon, lag, n_may_remain, allowance, is_batched)
             budget -= work + 500 + 20 * per_scan
             self.report(n_free)
             if n_free > n_may_remain and len(waiting):

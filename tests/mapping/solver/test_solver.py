@@ -17,6 +17,7 @@ import neurotopo as nt
 from neurotopo.mapping.bitsets import packed, sparse_sets
 from neurotopo.mapping.costs.held import Held
 from neurotopo.mapping.prior.contested import allowed_pairs
+from neurotopo.mapping.prior.prices import with_starting_prices
 from neurotopo.mapping.solver.solve import solve
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -43,10 +44,15 @@ def auction_however_small():
         yield
 
 
-def as_prior(allowed, previous=None):
+def contest(allowed, previous=None):
     n, m = allowed.shape
     previous = np.arange(n) if previous is None else previous
     return allowed_pairs(sparse_sets(packed(allowed)), np.zeros(n, bool), m, previous)
+
+
+def under_prior(cost, allowed, previous=None):
+    costs = Held(cost, maximize=False)
+    return costs.under(with_starting_prices(*contest(allowed, previous), costs))
 
 
 @settings(max_examples=400)
@@ -101,26 +107,25 @@ def test_penalties_equal_a_second_matrix(seed, n, n_spare, density):
     cost = rng.random((n, n + n_spare), np.float32)
     allowed = rng.random(cost.shape) < density * rng.random(n + n_spare) ** 3
     dense = cost.astype(float) + 1000 * ~allowed
-    costs = Held(cost, maximize=False)
-    columns = solve(costs.under(as_prior(allowed))).column_of
+    columns = solve(under_prior(cost, allowed)).column_of
     best = dense[scipy.optimize.linear_sum_assignment(dense)].sum()
     assert len(set(columns)) == n
     assert dense[np.arange(n), columns].sum() == pytest.approx(best, abs=1e-8)
-    again = solve(costs.under(as_prior(allowed, rng.permutation(n + n_spare)[:n])))
+    again = solve(under_prior(cost, allowed, rng.permutation(n + n_spare)[:n]))
     assert (again.column_of == columns).all()
 
 
 @given(SEEDS)
 def test_contested_columns_give_a_smallest_cover(seed):
     allowed = np.random.default_rng(seed).random((70, 75)) < 0.025
-    contested = as_prior(allowed).prices > 0
+    *_, contested = contest(allowed)
     n_matched = (maximum_bipartite_matching(scipy.sparse.csr_array(allowed)) >= 0).sum()
     assert contested.sum() + allowed[:, ~contested].any(axis=1).sum() == n_matched
 
 
 def test_two_rows_confined_to_one_column_terminate_with_one_outside():
     allowed = np.array([[True, False], [True, False]])
-    costs = Held(np.array([[0.0, 0.5], [0.1, 0.9]]), maximize=False).under(as_prior(allowed))
+    costs = under_prior(np.array([[0.0, 0.5], [0.1, 0.9]]), allowed)
     assert solve(costs).column_of.tolist() == [1, 0]
 
 
@@ -129,7 +134,7 @@ def test_one_forced_pair_is_preferred_to_a_chain_of_exchanges_that_costs_more():
     n = 700
     allowed = np.eye(n, dtype=bool) | np.eye(n, k=1, dtype=bool)
     cost = np.where(np.eye(n), 1.0, -1.0)
-    columns = solve(Held(cost, maximize=False).under(as_prior(allowed))).column_of
+    columns = solve(under_prior(cost, allowed)).column_of
     assert columns.tolist() == [*range(1, n), 0]
 
 
