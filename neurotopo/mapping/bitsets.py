@@ -12,9 +12,11 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 
 from neurotopo.runtime.kernels import kernel
+from neurotopo.runtime.resources import map_ranges
 
 PIECE = 64
 BYTES_PER_PIECE = 12
+_WORDS_PER_STEP = 16
 
 
 class Sets(NamedTuple):
@@ -49,10 +51,12 @@ def joined(parts: Sequence[Sets]) -> Sets:
 
 def transposed(sets: Sets, n_points: int) -> Sets:
     """For each point, the set of the sets that hold it."""
-    firsts = range(0, len(sets.starts) - 1, 16 * PIECE)
-    starts, points, masks = joined(
-        [sparse_sets(_holders(sets, first, 16, n_points)) for first in firsts]
-    )
+
+    def holders(start: int, _: int) -> Sets:
+        return sparse_sets(_holders(sets, start, _WORDS_PER_STEP, n_points))
+
+    parts = map_ranges(holders, len(sets.starts) - 1, step=_WORDS_PER_STEP * PIECE)
+    starts, points, masks = joined(parts)
     by_point = scipy.sparse.csr_array((masks, points, starts), (len(starts) - 1, n_points)).tocsc()
     return Sets(by_point.indptr.astype(np.int64), by_point.indices.astype(np.uint32), by_point.data)
 

@@ -78,9 +78,9 @@ def _pool(
                         pools[k, words[piece]] |= masks[piece]
 
 
-@kernel(fastmath={"reassoc", "nsz"})
+@kernel(fastmath={"reassoc", "nsz", "contract"})
 def _moments(
-    sets: Sets, owner: int, layer: np.ndarray, axes: np.ndarray, origin: np.uint64
+    sets: Sets, owner: int, layer: np.ndarray, axes: np.ndarray, origin: np.uint64, has_depth: bool
 ) -> tuple[float, ...]:
     """The count, sums and sums of products of the members' offsets from the point `origin`."""
     x0, y0, z0 = axes[0, origin], axes[1, origin], axes[2, origin]
@@ -94,10 +94,11 @@ def _moments(
             weight = 1.0 if has_bit(mask, k) else 0.0
             x = (axes[0, first + k] - x0) * weight
             y = (axes[1, first + k] - y0) * weight
-            z = (axes[2, first + k] - z0) * weight
-            n, mx, my, mz = n + weight, mx + x, my + y, mz + z
-            xx, xy, xz = xx + x * x, xy + x * y, xz + x * z
-            yy, yz, zz = yy + y * y, yz + y * z, zz + z * z
+            n, mx, my = n + weight, mx + x, my + y
+            xx, xy, yy = xx + x * x, xy + x * y, yy + y * y
+            if has_depth:
+                z = (axes[2, first + k] - z0) * weight
+                mz, xz, yz, zz = mz + z, xz + x * z, yz + y * z, zz + z * z
     return n, mx, my, mz, xx, xy, xz, yy, yz, zz
 
 
@@ -114,7 +115,9 @@ def _trim(sets: Sets, layer: np.ndarray, axes: np.ndarray, has_depth: bool, limi
         # Moments about a member stay accurate however far the set lies from the origin.
         origin = lowest_member(words[piece], masks[piece] & layer[words[piece]])
         x0, y0, z0 = axes[0, origin], axes[1, origin], axes[2, origin]
-        n, mx, my, mz, xx, xy, xz, yy, yz, zz = _moments(sets, owner, layer, axes, origin)
+        n, mx, my, mz, xx, xy, xz, yy, yz, zz = _moments(
+            sets, owner, layer, axes, origin, has_depth
+        )
         mx, my, mz = mx / n, my / n, mz / n
         xx, xy, xz = xx / n - mx * mx, xy / n - mx * my, xz / n - mx * mz
         yy, yz, zz = yy / n - my * my, yz / n - my * mz, zz / n - mz * mz
@@ -137,7 +140,9 @@ def _trim(sets: Sets, layer: np.ndarray, axes: np.ndarray, has_depth: bool, limi
             for k in range(np.uint64(PIECE)):
                 x = axes[0, first + k] - x0 - mx
                 y = axes[1, first + k] - y0 - my - y_on_x * x
-                z = axes[2, first + k] - z0 - mz - z_on_x * x - z_on_y * y
-                distance = x * x * x_weight + y * y * y_weight + z * z * z_weight
+                distance = x * x * x_weight + y * y * y_weight
+                if has_depth:
+                    z = axes[2, first + k] - z0 - mz - z_on_x * x - z_on_y * y
+                    distance += z * z * z_weight
                 outside |= np.uint64(distance >= limit) << k
             masks[piece] &= ~(outside & layer[words[piece]])
