@@ -27,13 +27,16 @@ from .analysis.topography.metrics import smoothness_curve as smoothness_curve
 from .analysis.topography.metrics import spatial_entropy as spatial_entropy
 from .catalog import catalog_entry as catalog_entry
 from .datasets.algonauts import open_algonauts as open_algonauts
-from .datasets.files.labels import read_labels as read_labels
+from .datasets.files.export import export_map as export_map
 from .datasets.files.rdms import open_rdms as open_rdms
 from .datasets.files.responses import open_responses as open_responses
+from .datasets.files.tables.labels import read_labels as read_labels
+from .datasets.glm import estimate_responses as estimate_responses
 from .datasets.nsd.ingest import ingest_nsd as ingest_nsd
 from .datasets.nsd.responses import open_nsd as open_nsd
 from .datasets.registry import open_stimuli as open_stimuli
 from .datasets.simulation import simulate as simulate
+from .datasets.subjects import stack_subjects as stack_subjects
 from .datasets.trials import average_repeats as average_repeats
 from .datasets.trials import estimate_ncsnr as estimate_ncsnr
 from .datasets.trials import zscore_runs as zscore_runs
@@ -59,6 +62,7 @@ from .plot.sheet import plot_sheets as plot_sheets
 from .plot.similarity import plot_category_contrast as plot_category_contrast
 from .plot.similarity import plot_category_histograms as plot_category_histograms
 from .plot.similarity import plot_rdm as plot_rdm
+from .plot.volume import plot_volume as plot_volume
 from .schema.ceilings import noise_ceiling as noise_ceiling
 from .schema.independence.splits import split_images as split_images
 from .schema.responses import shared_images as shared_images

@@ -132,15 +132,17 @@ def with_geometry(data: Labelled, *, folder: PathLike | None = None) -> Labelled
     surface = str(data["surface"].item())
     vertex = data["vertex"].values
     sides = np.broadcast_to(data["hemi"].values, vertex.shape)
+    positions, is_known = np.full((len(vertex), len(POSITION_AXES)), np.nan), vertex == vertex
+    vertex, sides = vertex[is_known].astype(int), sides[is_known].astype(str)  # after an outer join
     if not np.isin(sides, HEMISPHERES).all() or ((vertex < 0) | (vertex >= _count(surface))).any():
         raise ValueError(
             f"On {surface}, hemi must be 'lh' or 'rh' and vertex below {_count(surface):,}, but "
             f"got {examples(np.unique(sides))} and vertices {vertex.min()} to {vertex.max()}."
         )
     template = template_for(surface, folder)
-    positions = np.empty((len(vertex), len(POSITION_AXES)))
     for hemi in np.unique(sides).tolist():
-        positions[sides == hemi] = _positions(template, surface, hemi)[vertex[sides == hemi]]
+        own = np.flatnonzero(is_known)[sides == hemi]
+        positions[own] = _positions(template, surface, hemi)[vertex[sides == hemi]]
     dims = data["vertex"].dims
     return data.assign_coords(
         {axis: (dims, positions[:, k]) for k, axis in enumerate(POSITION_AXES)}

@@ -140,4 +140,9 @@ def sheets_of(
 def _stack(points: xr.DataArray | xr.Dataset, axes: list[str]) -> np.ndarray:
     coords = points.coords.variables
     columns = np.broadcast_arrays(*(coords[axis].values.astype(np.float64) for axis in axes))
-    return np.stack(columns, axis=-1)
+    stacked = np.stack(columns, axis=-1)
+    if "absent" in coords and coords["absent"].shape == stacked.shape[:-1]:
+        stacked[coords["absent"].values] = (
+            np.nan
+        )  # another subject's points are no part of this map
+    return stacked

@@ -202,3 +202,29 @@ def write_vim1(folder, *, n_train=40, n_validation=8, n_voxels=160, size=128, ex
         folder / "Stimuli.mat", {"stimTrn": stimuli[:n_train], "stimVal": stimuli[n_train:]}
     )
     return responses[0], codes, stimuli
+
+
+def write_gifti(path, frames, nodes=None, **meta):
+    arrays = [nib.gifti.GiftiDataArray(frame) for frame in frames]
+    if nodes is not None:
+        arrays.insert(0, nib.gifti.GiftiDataArray(np.array(nodes, "i4"), "NIFTI_INTENT_NODE_INDEX"))
+    path.write_bytes(nib.GiftiImage(darrays=arrays, meta=nib.gifti.GiftiMetaData(meta)).to_bytes())
+    return path
+
+
+def write_nifti(path, values, affine=AFFINE):
+    nib.save(nib.Nifti1Image(values, affine), path)
+    return path
+
+
+def write_cifti(path, frames, frame_axis=None, left=(0, 2, 3), right=(1, 4), n_voxels=2):
+    """Vertices of meshes of five, then voxels of the thalamus."""
+    axes = nib.cifti2.cifti2_axes
+    places = axes.BrainModelAxis.from_surface(np.array(left), 5, "CortexLeft")
+    places += axes.BrainModelAxis.from_surface(np.array(right), 5, "CortexRight")
+    if n_voxels:
+        mask = np.isin(np.arange(60), 7 * np.arange(n_voxels) + 3).reshape(GRID)
+        places += axes.BrainModelAxis.from_mask(mask, "ThalamusLeft", AFFINE)
+    frame_axis = frame_axis or axes.SeriesAxis(0, 2, len(frames))
+    nib.Cifti2Image(np.array(frames, "f4"), (frame_axis, places)).to_filename(path)
+    return path

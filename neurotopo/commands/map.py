@@ -7,9 +7,7 @@ import typer
 
 
 def map_command(
-    source: Annotated[
-        Path, typer.Argument(help="A surface, NIfTI, CIFTI or array file; or a store.")
-    ],
+    source: Annotated[Path, typer.Argument(help="A file that open_responses reads, or a store.")],
     target: Annotated[Path, typer.Argument(help="The same, with the same images.")],
     out: Annotated[Path, typer.Option(help="The folder for the mapping, figures and summary.")],
     smooth: Annotated[bool, typer.Option("--smooth", help="Use the smoothness prior.")] = False,
@@ -49,8 +47,17 @@ def map_command(
     target_atlas: Annotated[
         Path | None, typer.Option(help="A label file; keeps its regions.")
     ] = None,
-    source_mask: Annotated[Path | None, typer.Option(help="A volume's voxels to keep.")] = None,
-    target_mask: Annotated[Path | None, typer.Option(help="A volume's voxels to keep.")] = None,
+    source_mask: Annotated[Path | None, typer.Option(help="The points to keep.")] = None,
+    target_mask: Annotated[Path | None, typer.Option(help="The points to keep.")] = None,
+    source_reference: Annotated[
+        Path | None, typer.Option(help="An image on the grid of GLMsingle's betas.")
+    ] = None,
+    target_reference: Annotated[
+        Path | None, typer.Option(help="An image on the grid of GLMsingle's betas.")
+    ] = None,
+    names: Annotated[
+        Path | None, typer.Option(help="The names of the atlases' codes, such as a dseg.tsv.")
+    ] = None,
     roi: Annotated[
         str | None, typer.Option(help="The regions to keep on each side that has any, as V1,V2.")
     ] = None,
@@ -65,7 +72,7 @@ def map_command(
         bool, typer.Option("--overwrite", help="Replace earlier results.")
     ] = False,
 ) -> None:
-    """Map SOURCE one to one onto TARGET; write the mapping, its figures and a summary."""
+    """Map SOURCE one to one onto TARGET; write the mapping, maps, figures and a summary."""
     from neurotopo.commands.map_folder import map_to_folder
     from neurotopo.mapping.costs.budget import Budget
 
@@ -79,9 +86,16 @@ def map_command(
     if prior and not smooth:
         raise ValueError("The radii, --cutoff and --max-iter belong to the prior. Add --smooth.")
     Budget.of(memory, device)  # refused before any file is read
+    if dims and not (_is_array(source) or _is_array(target)):
+        raise ValueError("--dims is for array files, and neither side is one.")
+    if names and not (source_atlas or target_atlas):
+        raise ValueError("--names needs --source-atlas or --target-atlas.")
     sides = [
-        _open(source, dims, hemi=source_hemi, atlas=source_atlas, mask=source_mask),
-        _open(target, dims, hemi=target_hemi, atlas=target_atlas, mask=target_mask),
+        _open(path, dims, names, hemi=hemi, atlas=atlas, mask=mask, reference=reference)
+        for path, hemi, atlas, mask, reference in (
+            (source, source_hemi, source_atlas, source_mask, source_reference),
+            (target, target_hemi, target_atlas, target_mask, target_reference),
+        )
     ]
     if roi and not any("roi" in side.coords for side in sides):
         raise ValueError(
@@ -92,6 +106,7 @@ def map_command(
         first,
         second,
         out,
+        files={"source": source, "target": target},
         prior=prior if smooth else None,
         test_fraction=test_fraction,
         shuffle_seed=shuffle_seed,
@@ -102,20 +117,23 @@ def map_command(
     typer.echo(summary)
 
 
-def _open(path: Path, dims: str | None, **options: Any) -> Any:
+def _is_array(path: Path) -> bool:
+    from neurotopo.datasets.files.formats.arrays import ARRAY_SUFFIXES
+
+    return path.suffix.lower() in ARRAY_SUFFIXES and not path.is_dir()
+
+
+def _open(path: Path, dims: str | None, names: Path | None, **options: Any) -> Any:
     import neurotopo as nt
-    from neurotopo.datasets.files.arrays import ARRAY_SUFFIXES
     from neurotopo.store.read import load_array
 
     if not path.is_dir():
-        axes: Any = None
-        if dims and path.suffix.lower() in ARRAY_SUFFIXES:
-            axes = tuple(axis.strip() for axis in dims.split(","))
-        responses = nt.open_responses(path, dims=axes, **options)
+        axes: Any = tuple(map(str.strip, dims.split(","))) if dims and _is_array(path) else None
+        responses = nt.open_responses(path, dims=axes, names=options["atlas"] and names, **options)
         return responses[responses["roi"].values != ""] if options["atlas"] else responses
     if any(options.values()):
         raise ValueError(
-            f"{path} is a store; the hemisphere, atlas and mask options are for files."
+            f"{path} is a store; the hemisphere, atlas, mask and reference options are for files."
         )
     return load_array(path)
 
@@ -125,8 +143,12 @@ def _described(
 ) -> Any:
     import numpy as np
 
-    from neurotopo.datasets.files.frames import RUN_HEADERS, STIMULUS_HEADERS, read_frames
     from neurotopo.datasets.files.regions import in_regions
+    from neurotopo.datasets.files.tables.frame_lists import (
+        RUN_HEADERS,
+        STIMULUS_HEADERS,
+        read_frames,
+    )
     from neurotopo.datasets.trials import label_trials
     from neurotopo.schema.labels import region_names
     from neurotopo.schema.responses import single_subject
@@ -140,7 +162,8 @@ def _described(
     elif runs is not None:
         responses.coords["run"] = ("image", read_frames(runs, n_frames, RUN_HEADERS))
     if labels is not None:
-        responses = label_trials(responses, read_frames(labels, n_frames, STIMULUS_HEADERS))
+        shown = read_frames(labels, n_frames, STIMULUS_HEADERS)
+        responses = label_trials(responses.drop_vars("stimulus", errors="ignore"), shown)
     if roi and "roi" in responses.coords:
         regions, wanted = region_names(responses["roi"].values), map(str.strip, roi.split(","))
         responses = responses[in_regions(regions, list(wanted), np.unique(regions).tolist())]

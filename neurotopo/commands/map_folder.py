@@ -1,5 +1,6 @@
 """One mapping, from responses to a folder with its store, figures and summary."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -10,20 +11,24 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from neurotopo.analysis.agreement import correspondence
+from neurotopo.datasets.files.export import export_map
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.score import score
 from neurotopo.mapping.smooth import assign_smooth
 from neurotopo.plot.cortex.flatmap import plot_flatmap
 from neurotopo.plot.sheet import plot_sheet
+from neurotopo.plot.volume import plot_volume
 from neurotopo.runtime.extras import require_extra
 from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.grids import is_volume
 from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.independence.splits import hold_out
-from neurotopo.schema.mappings import SIDES, regions_of
+from neurotopo.schema.mappings import SIDES, Side, other_side, pair_indices, regions_of, side_of
 from neurotopo.schema.responses import is_simulated, same_images, single_subject
 from neurotopo.store import is_store, save
 
-_OUTPUTS = ("mapping.zarr", "scores.zarr", "flatmap.png", "sheet.png", "summary.txt")
+_OUTPUTS = ("mapping.zarr", "scores.zarr", "flatmap.png", "sheet.png", "volume.png", "summary.txt")
+_MAP_NAME = re.compile(r"([lr]h\.)?(source|target)_(r|partner|partner_roi)\..+")
 
 
 def map_to_folder(
@@ -31,6 +36,7 @@ def map_to_folder(
     target: xr.DataArray,
     out: PathLike,
     *,
+    files: dict[str, Path],
     prior: dict[str, Any] | None = None,
     test_fraction: float = 0.2,
     shuffle_seed: int | None = None,
@@ -40,6 +46,7 @@ def map_to_folder(
     """Fit on most images, score on the rest, write everything, and return the summary."""
     out = local_path(out)
     existing = [out / name for name in _OUTPUTS if (out / name).exists()]
+    existing += [path for path in out.glob("maps/*") if _MAP_NAME.fullmatch(path.name)]
     if existing and not overwrite:
         raise FileExistsError(f"{existing[0]} exists. Choose another --out, or add --overwrite.")
     source, target = single_subject(source, "source"), single_subject(target, "target")
@@ -73,8 +80,10 @@ def map_to_folder(
         save(scores, out / "scores.zarr")
     summary = summarize(mapping, scores, rule, dependence)
     (out / "summary.txt").write_text(summary + "\n", encoding="utf-8")
+    for side in SIDES:
+        _export(mapping, scores, side, files[side], out / "maps")
     skipped = _draw(mapping, scores, source, target, out)
-    written = ", ".join(name for name in _OUTPUTS if (out / name).exists())
+    written = ", ".join(name for name in (*_OUTPUTS, "maps") if (out / name).exists())
     return f"{summary}\n\nWrote {written} in {out}{skipped}"
 
 
@@ -132,6 +141,42 @@ def _is_on_fsaverage(responses: xr.DataArray) -> bool:
     return {"hemi", "vertex"} <= set(responses.coords) and "space" not in responses.coords
 
 
+def _export(
+    mapping: xr.Dataset, scores: xr.Dataset | None, side: Side, file: Path, folder: Path
+) -> None:
+    """A side's maps in the format of its file, if it has places that a brain viewer knows."""
+    points, partners = side_of(mapping, side), side_of(mapping, other_side(side))
+    suffixes: tuple[str, str | None]
+    name, like = file.name.lower(), None
+    if name.endswith((".pscalar.nii", ".ptseries.nii")):
+        suffixes, like = (".pscalar.nii", None), file
+    elif not {"grid", "surface"} & set(points.coords):
+        return
+    elif "structure" in points.coords:
+        suffixes = ".dscalar.nii", ".dlabel.nii"
+    elif own := re.search(r"\.(mg[hz]|nii(\.gz)?)$", name):
+        suffixes = own[0], own[0]
+    else:
+        suffixes = (".nii.gz", ".nii.gz") if is_volume(points) else (".func.gii", ".label.gii")
+    maps = {"r": (mapping if scores is None else scores)["r"].rename(_r_title(scores))}
+    if (labels := mapping[f"pair_{other_side(side)}"]).dtype.kind in "iu":
+        maps["partner"] = labels.rename("Partner")
+    if "roi" in partners.coords and suffixes[1]:
+        regions = regions_of(mapping, other_side(side))[pair_indices(mapping, other_side(side))]
+        maps["partner_roi"] = xr.DataArray(regions, dims="pair", name="Partner's region")
+    hemis = set(np.ravel(points.coords.get("hemi", "")).tolist())
+    prefix = (
+        f"{hemis.pop()}." if hemis in ({"lh"}, {"rh"}) and "structure" not in points.coords else ""
+    )
+    for title, values in maps.items():
+        path = folder / f"{prefix}{side}_{title}{suffixes[title == 'partner_roi']}"
+        export_map(values, path, mapping=mapping, side=side, like=like)
+
+
+def _r_title(scores: xr.Dataset | None) -> str:
+    return "Fitted r" if scores is None else "Held-out r"
+
+
 def _draw(
     mapping: xr.Dataset,
     scores: xr.Dataset | None,
@@ -141,7 +186,7 @@ def _draw(
 ) -> str:
     """Return a note on anything that could not be drawn."""
     skipped = ""
-    title = "Fitted r" if scores is None else "Held-out r"
+    title = _r_title(scores)
     quality = (mapping if scores is None else scores)["r"].rename(title)
     plot: Any
     for side, responses in zip(SIDES[::-1], (target, source), strict=True):
@@ -154,12 +199,14 @@ def _draw(
                 continue
         elif "x" in responses.coords and "z" not in responses.coords:
             plot, name = plot_sheet, "sheet.png"
+        elif is_volume(responses) and responses["z"].notnull().all():
+            plot, name = plot_volume, "volume.png"
         else:
             continue
         if (out / name).exists():
             continue
         figure = Figure(figsize=(12, 5.4), layout="constrained")
-        partners, strength = figure.subplots(1, 2)
+        partners, strength = figure.subplots(*(2, 1) if plot is plot_volume else (1, 2))
         plot(mapping, side=side, opacity=quality.rename(title.lower()), ax=partners).set_title(
             f"The {side}, coloured by its partners"
         )

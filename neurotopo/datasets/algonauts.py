@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.datasets.files.arrays import read_array
+from neurotopo.datasets.files.formats.arrays import read_array
 from neurotopo.datasets.files.parsing import reading
 from neurotopo.datasets.files.pictures import read_image
 from neurotopo.datasets.files.regions import in_regions, name_codes
@@ -70,7 +70,7 @@ def open_algonauts(
         }
         values = _lazy_columns(find("responses"), (len(images), len(vertex)))
         responses = xr.DataArray(values, coords, ("voxel", "image"), "betas")
-        if surface := fsaverage_resolution(len(in_mask), Path()):
+        if surface := fsaverage_resolution(len(in_mask)):
             responses.coords["surface"] = surface
         if split == "test":
             responses.coords["noise_ceiling"] = ("voxel", read_array(find("ceiling")).ravel())

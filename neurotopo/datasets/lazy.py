@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from neurotopo.schema.options import examples
 from neurotopo.store.digests import digest, short_digest
@@ -19,7 +19,7 @@ def lazy_blocks(
     items: np.ndarray,
     step: int,
     shape: tuple[int, ...],
-    dtype: type,
+    dtype: DTypeLike,
     version: object,
 ) -> da.Array:
     """(item, *shape), from `read` of `step` items at a time. `version` changes with their files."""

@@ -1,13 +1,18 @@
 """Several subjects in one array."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from numbers import Integral
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.responses import shared_images
+from neurotopo.schema.labels import labels_of
+from neurotopo.schema.mappings import PLACE
+from neurotopo.schema.options import examples
+from neurotopo.schema.responses import same_images, shared_images, single_subject
 
 Subjects = int | Iterable[int]
 
@@ -30,23 +35,98 @@ def open_subjects(
     """One subject as (voxel, image); a list as (voxel, image, subject)."""
     numbers = subject_numbers(subject, n_subjects)
     parts = [open_one(number).assign_coords(subject=number) for number in numbers]
-    return stack_subjects(parts) if isinstance(subject, Iterable) else parts[0]
+    if not isinstance(subject, Iterable):
+        return parts[0]
+    return stack_subjects(dict(zip(numbers, shared_images(*parts), strict=True)))
 
 
-def stack_subjects(parts: list[xr.DataArray]) -> xr.DataArray:
-    """On their common images. Voxels meet by label; one that a subject lacks is NaN there."""
-    parts = list(shared_images(*parts))
-    voxels = reduce(np.union1d, (part["voxel"].values for part in parts))
-    places = [name for name in ("hemi", "vertex") if all(name in part.coords for part in parts)]
-    identity = xr.concat(
-        [part.coords.to_dataset().reset_coords()[[*places, "voxel"]] for part in parts], "voxel"
+def stack_subjects(subjects: Mapping[int | str, xr.DataArray]) -> xr.DataArray:
+    """One (voxel, image, subject) array, from each subject's name and responses.
+
+    The images must be the same; `shared_images` cuts arrays to the common ones. The voxels need not
+    be: one that a subject lacks is NaN there and marked `absent`, and every analysis leaves it
+    out. Coordinates that differ between the subjects get the dimension `subject`. Voxels of one
+    label are the same place only where the subjects share a template. No response is read.
+
+    Examples
+    --------
+    >>> study = nt.simulate(n_subjects=2, n_images=20)
+    >>> both = nt.stack_subjects({"ann": study[:50, :, 0], "bo": study[:60, :, 1]})
+    >>> both.isel(image=0).count("voxel").values
+    array([50, 60])
+    """
+    if not isinstance(subjects, Mapping) or not subjects:
+        raise TypeError("subjects must be a dict from each subject's name to its responses.")
+    names = xr.Dataset(coords={"subject": np.array(list(subjects), object)})
+    labels_of(names, "subject", "subjects")
+    parts = {
+        f"subjects[{name!r}]": single_subject(own, f"subjects[{name!r}]")
+        for name, own in subjects.items()
+    }
+    same_images(1, **parts)
+    first, dim = next(iter(parts.values())), str(next(iter(parts.values())).dims[0])
+    labels = [labels_of(own, str(own.dims[0])) for own in parts.values()]
+    if (
+        len(
+            {
+                (own.dims, each.inferred_type)
+                for own, each in zip(parts.values(), labels, strict=True)
+            }
+        )
+        > 1
+    ):
+        raise ValueError(
+            "The subjects' points must all be voxels or all units, and labelled alike."
+        )
+    points = np.array(reduce(pd.Index.union, labels).tolist())
+    wanted = {dim: points, "image": first["image"].values}
+    aligned = [_reindexed(own, wanted) for own in parts.values()]
+    coords: dict[Any, Any] = {**wanted, "subject": np.array(list(subjects))}
+    is_present = np.array([each.get_indexer(points) >= 0 for each in labels])
+    for name in dict.fromkeys(name for own in aligned for name in own.coords if name not in coords):
+        coords[name] = _joined(str(name), aligned, is_present, list(subjects))
+    if not is_present.all():
+        coords["absent"] = xr.Variable(("subject", dim), ~is_present) | coords.get("absent", False)
+    values = xr.Variable.concat(
+        [own.variable for own in aligned], "subject", combine_attrs="drop_conflicts"
     )
-    identity = identity.drop_duplicates("voxel").sel(voxel=voxels)
-    fixed = {name: identity[name].variable for name in places}
-    parts = [
-        part.reindex(voxel=voxels, fill_value={"roi": ""}).assign_coords(fixed) for part in parts
-    ]
-    stacked = xr.concat(
-        parts, "subject", coords="different", compat="equals", combine_attrs="drop_conflicts"
-    )
-    return stacked.transpose("voxel", "image", "subject")
+    values = values.transpose(dim, "image", "subject")
+    return xr.DataArray(values, coords, name=first.name, attrs=values.attrs)
+
+
+def _blank(coord: xr.DataArray | xr.Variable) -> object:
+    return {"b": False, **dict.fromkeys("OUST", "")}.get(coord.dtype.kind, np.nan)
+
+
+def _reindexed(responses: xr.DataArray, labels: dict[str, np.ndarray]) -> xr.DataArray:
+    responses = responses.assign_coords({dim: responses[dim].values for dim in labels})
+    blanks = {name: _blank(coord) for name, coord in responses.coords.items()}
+    unnamed = responses.drop_vars("subject", errors="ignore").rename(None)
+    return unnamed.reindex(labels, fill_value=blanks, copy=False)
+
+
+def _joined(
+    name: str, aligned: list[xr.DataArray], is_present: np.ndarray, subjects: list
+) -> xr.Variable:
+    """One coordinate of all the subjects."""
+    given = [own[name].variable if name in own.coords else None for own in aligned]
+    example = next(each for each in given if each is not None)
+    dim = aligned[0].dims[0]
+    if lacking := [subject for subject, each in zip(subjects, given, strict=True) if each is None]:
+        if example.dims != (dim,) and name not in ("simulated", "grid"):
+            raise ValueError(
+                f"The subjects {examples(lacking)} lack the coordinate {name!r}, which the others "
+                "have. Give it to all, or drop it."
+            )
+        example = example.copy(data=np.full(example.shape, _blank(example)))
+    variables = [example if each is None else each for each in given]
+    if all(each.equals(variables[0]) for each in variables):
+        return variables[0]
+    sizes = {key: size for each in variables for key, size in each.sizes.items()}
+    joined = xr.Variable.concat([each.set_dims(sizes) for each in variables], "subject")
+    if name in PLACE and joined.dims == ("subject", dim) and not lacking:
+        # On a template, these say where a label lies, whether or not a subject has it.
+        known = joined.values[is_present.argmax(axis=0), np.arange(is_present.shape[1])]
+        if ((joined.values == known) | (pd.isna(joined.values) & pd.isna(known)))[is_present].all():
+            return xr.Variable(dim, np.array(known.tolist(), int if name == "vertex" else None))
+    return joined

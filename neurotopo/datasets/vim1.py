@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.datasets.files.arrays import read_array
+from neurotopo.datasets.files.formats.arrays import read_array
 from neurotopo.datasets.files.regions import in_regions, name_codes
 from neurotopo.datasets.lazy import as_pictures, chosen_images
 from neurotopo.datasets.roots import local_root

@@ -105,7 +105,7 @@ def build_problem(
 ) -> Problem:
     read, samples = [], []
     for side, responses, placed in zip(SIDES, (source, target), is_placed, strict=True):
-        if responses.nbytes <= SLAB_BYTES:
+        if responses.nbytes <= SLAB_BYTES or len((responses.chunks or [()])[0]) == 1:
             responses = in_memory(responses, f"the {side}", progress)
         slabs, order = slabs_of(responses, side, progress), image_order(responses, images)
         read.append(read_population(points_of(responses), slabs, order, side, placed))

@@ -11,11 +11,10 @@ from matplotlib.collections import EllipseCollection
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of, sheets_of
 from neurotopo.plot.colouring import color_points, strong_correlation
-from neurotopo.plot.style import as_text, axes_or_new, note_simulation, panel_grid
+from neurotopo.plot.style import NO_VALUE, as_text, axes_or_new, note_simulation, panel_grid
+from neurotopo.schema.grids import is_volume
 from neurotopo.schema.labels import region_order
 from neurotopo.schema.mappings import Side, is_mapping, layout_side, other_side, regions_of, side_of
-
-_NO_VALUE = (0.9, 0.9, 0.9, 1.0)
 
 
 def plot_sheet(
@@ -53,6 +52,8 @@ def plot_sheet(
     layout = layout_of(with_geometry(coloring.points))
     if layout is None or np.isnan(layout[:, :2]).any(axis=1).all():
         raise ValueError("A sheet needs positions, but these points have no 'x' and 'y'.")
+    if is_volume(coloring.points) and coloring.points["z"].max() > coloring.points["z"].min():
+        raise ValueError("A sheet would hide these voxels behind each other. Use nt.plot_volume.")
     xy, rgba = layout[:, :2], coloring.rgba
     layer = sheets_of(coloring.points, ("network", "layer"))
     placed = np.unique(layer[np.isfinite(xy).all(axis=1)])
@@ -62,7 +63,7 @@ def plot_sheet(
     # The strongest go on top.
     order = np.argsort(rgba[:, 3], kind="stable")
     order = order[np.isfinite(xy[order]).all(axis=1)]
-    xy, rgba = xy[order], np.where(rgba[order, 3:] > 0, rgba[order], _NO_VALUE)
+    xy, rgba = xy[order], np.where(rgba[order, 3:] > 0, rgba[order], NO_VALUE)
 
     spacing = np.median(Space(xy, np.zeros(len(xy)), False).distance_to_neighbour(4))
     width = float(np.ptp(xy, axis=0).max()) or 1.0

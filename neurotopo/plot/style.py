@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from neurotopo.schema.responses import is_simulated
 
 STREAM_COLORS = {"ventral": "#e0479e", "lateral": "#2f7fd8", "parietal": "#2ca25f"}
+NO_VALUE = (0.9, 0.9, 0.9, 1.0)
 _SIMULATION_NOTE = "simulation-note"
 _OTHER_COLORS = ("#e69f00", "#7b52ab", "#17becf", "#d62728", "#8c564b", "#bcbd22", "#1b2a6b")
 

@@ -9,6 +9,7 @@ import xarray as xr
 
 from neurotopo.schema.labels import find_labels, labels_of, region_names
 from neurotopo.schema.options import examples, require_choice
+from neurotopo.schema.responses import POINT_DIMS, mark_simulated
 
 Side = Literal["source", "target"]
 
@@ -94,6 +95,34 @@ def on_side(mapping: xr.Dataset, side: Side, values: xr.DataArray) -> np.ndarray
         raise ValueError(f"Values must be on 'pair' or '{dim}', but are on {values.dims}.")
     numbers_or_text = values.values.astype(float if values.dtype.kind in "biuf" else object)
     return pd.Series(numbers_or_text, labels).reindex(mapping[side].values).to_numpy()
+
+
+def as_map(
+    values: xr.DataArray, mapping: xr.Dataset | None = None, side: Side | None = None
+) -> xr.DataArray:
+    """Values on `pair` or on a mapping's side, as (voxel or unit, ...) with their positions."""
+    if not isinstance(values, xr.DataArray):
+        raise TypeError(
+            f"values must be a DataArray, such as one variable of a result, but got a "
+            f"{type(values).__name__}."
+        )
+    if mapping is not None:
+        side = side or next((s for s in SIDES if s in values.dims), brain_side(mapping))
+        points = side_of(mapping, side).drop_vars("left_out", errors="ignore")
+        placed = on_side(mapping, side, values)
+        return mark_simulated(
+            xr.DataArray(placed, points.coords, points.dims, values.name), mapping
+        )
+    if "pair" in values.dims or side is not None:
+        raise ValueError("Values on 'pair', and side=, need their mapping. Give it as mapping=.")
+    for own in SIDES:
+        if own in values.dims:
+            prefix = f"{own}_"
+            kept = [name for name in map(str, values.coords) if name.startswith(prefix)]
+            coords = {name.removeprefix(prefix): values[name].variable for name in kept}
+            bare = values.reset_coords(drop=True).assign_coords(coords)
+            values = mark_simulated(bare.rename({own: "voxel"}), values)
+    return values.transpose(*POINT_DIMS, ..., missing_dims="ignore")
 
 
 def layout_side(mapping: xr.Dataset, layout: Side | None) -> Side:

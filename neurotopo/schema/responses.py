@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.labels import labels_of
+from neurotopo.schema.labels import labels_of, region_names
 from neurotopo.schema.options import examples
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
@@ -121,11 +121,18 @@ def points_of(responses: xr.DataArray) -> xr.Dataset:
     """The labels and coordinates of the voxels or units, with the scalar coordinates, in memory."""
     dim = next(dim for dim in POINT_DIMS if dim in responses.dims)
     coords = {
-        name: coord.variable.compute()
+        name: _without_gaps(coord.variable.compute())
         for name, coord in responses.coords.items()
         if coord.dims in ((), (dim,))
     }
     return xr.Dataset(coords={**coords, dim: responses[dim].values})
+
+
+def _without_gaps(coord: xr.Variable) -> xr.Variable:
+    """An outer join leaves NaN in the text of points that a subject lacks."""
+    if coord.dtype == object and coord.ndim and pd.api.types.infer_dtype(coord.values) == "string":
+        return coord.copy(data=region_names(coord.values))
+    return coord
 
 
 def is_simulated(*inputs: xr.DataArray | xr.Dataset) -> bool:

@@ -10,6 +10,11 @@ from neurotopo.store.atomic import drafted
 from neurotopo.store.format import contents_of, lay_out
 from neurotopo.store.seal import is_store, write_seal
 
+_OTHER_FORMATS = (
+    *(".gii", ".nii", ".mgh", ".mgz", ".img", ".hdr", ".annot", ".label", ".dset"),
+    *(".npy", ".npz", ".mat", ".h5", ".hdf5", ".nc", ".csv", ".tsv", ".xlsx", ".png", ".pdf"),
+)
+
 
 def save(
     obj: xr.DataArray | xr.Dataset,
@@ -25,6 +30,11 @@ def save(
     nothing but a store is ever replaced.
     """
     path = local_path(path).resolve()
+    if path.name.lower().removesuffix(".gz").endswith(_OTHER_FORMATS) and not is_store(path):
+        raise ValueError(
+            f"save writes a Zarr folder, so {path.name} would not be what its name says. Use "
+            "nt.export_map for a GIFTI, MGH, NIfTI or CIFTI file, or end the name in .zarr."
+        )
     check_vacant(path, overwrite=overwrite)
     with drafted(path, replace_folder=overwrite) as draft:
         with dask_progress(f"Writing {path.name}", show=progress):

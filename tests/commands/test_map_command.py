@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 from nilearn.datasets import fetch_surf_fsaverage
 from PIL import Image
+from trees import write_cifti, write_mgh
 from typer.testing import CliRunner
 
 import neurotopo as nt
@@ -106,6 +107,25 @@ def test_masks_and_regions_select_voxels(real_data, tmp_path):
     n_voxels = np.count_nonzero(nib.load(mask).get_fdata())
     assert dict(nt.load(tmp_path / "mapping.zarr").sizes)["source"] == n_voxels
     assert "a time series (measured)" in (tmp_path / "summary.txt").read_text()
+    written, inside = nib.load(tmp_path / "maps/target_r.nii.gz"), nib.load(mask).get_fdata() > 0
+    np.testing.assert_array_equal(written.affine, nib.load(run).affine)
+    np.testing.assert_allclose(written.get_fdata()[inside], nt.load(tmp_path / "scores.zarr").r)
+    partners = nib.load(tmp_path / "maps/source_partner.nii.gz").get_fdata()
+    np.testing.assert_array_equal(partners[inside], np.flatnonzero(inside))
+    assert (tmp_path / "volume.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("a.dtseries.nii", "target_r.dscalar.nii"), ("rh.a.mgz", "rh.target_r.mgz")],
+)
+def test_maps_are_written_in_the_format_of_the_input(tmp_path, name, expected):
+    write = write_mgh if name.endswith("mgz") else write_cifti
+    path = write(tmp_path / name, np.random.default_rng(0).normal(size=(30, 7)))
+    for _ in range(2):
+        arguments = ["map", path, path, "--out", tmp_path, "--overwrite"]
+        assert CliRunner().invoke(app, list(map(str, arguments))).exit_code == 0
+    np.testing.assert_allclose(nt.open_responses(tmp_path / "maps" / expected), 1, atol=1e-6)
 
 
 def test_repeats_of_a_stimulus_are_held_out_together():

@@ -100,6 +100,8 @@ def encode(
     True
     """
     features, brain = single_subject(features, "features"), single_subject(brain, "brain")
+    if "voxel" in features.dims:  # a stacked subject has no value for the others' voxels
+        features = in_memory(features, "the features", progress).dropna("voxel", how="all")
     if not len(features) or not len(brain):
         raise ValueError(
             f"Nothing to fit: there are {len(features)} features, {len(brain)} voxels."

@@ -1,65 +1,91 @@
-"""Files that say, for each frame in turn, what it showed or which run it is of."""
+"""What each frame of some files showed, and which run it is of."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
-from neurotopo.datasets.files.cells import (
-    WHOLE_NUMBER,
-    Row,
-    header_key,
-    possible_tables,
-    require_one_spelling,
-)
-from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.options import examples
+from neurotopo.datasets.files.formats.scan import Scan
+from neurotopo.datasets.trials import label_trials
 
-STIMULUS_HEADERS = ("stimulus", "label", "image", "stimfile", "condition", "trialtype", "name")
-RUN_HEADERS = ("run", "chunk", "session")
+Labels = Sequence[int | str] | np.ndarray
 
 
-def read_frames(path: PathLike, n_frames: int, headers: Sequence[str]) -> np.ndarray:
-    """One value for each frame: a plain list, or a table's column with one of these headers."""
-    path = local_path(path)
-    tables = possible_tables(path, sheet=None, encoding="utf-8-sig")
-    columns = [found for rows in tables.values() if (found := _column(rows, headers))]
-    # Under a separator that it does not use, a table is one column, which has no such header.
-    options = {tuple(values) for values in columns or _plain_lists(tables.values())}
-    if len(options) != 1:
+def with_frames(
+    responses: xr.DataArray,
+    files: list[list[Scan]],
+    images: Labels | None,
+    runs: Labels | None,
+    conditions: Any,
+) -> xr.DataArray:
+    """`files` has each run's hemispheres. What the user gives outranks what they say."""
+    scans = [run[0] for run in files]
+    for first, *others in files:
+        for scan in others:
+            names = first.frames.keys() | scan.frames.keys()
+            if not all(np.array_equal(first.frames.get(n), scan.frames.get(n)) for n in names):  # type: ignore[arg-type]
+                raise ValueError(f"{first.name} and {scan.name} are not of the same trials.")
+    if images is not None and conditions is not None:
+        raise ValueError("Give conditions= for each column of the design, or images=, not both.")
+    if runs is None:
+        runs = _runs(scans)
+    elif np.size(runs) != responses.sizes["image"]:
+        raise ValueError(f"runs has {np.size(runs):,} entries for {responses.shape[1]:,} frames.")
+    if len(scans) == 1 and scans[0].n_conditions is None and images is None:
+        stated = {name: ("image", values) for name, values in scans[0].frames.items()}
+        responses = label_trials(responses, None).assign_coords(stated)
+    else:
+        responses = label_trials(responses, _shown(scans, conditions) if images is None else images)
+    if len(scans) > 1 and scans[0].n_conditions is not None:
+        responses.coords["session"] = ("image", _file_numbers(scans))
+    return responses if runs is None else responses.assign_coords(run=("image", np.ravel(runs)))
+
+
+def _file_numbers(scans: list[Scan]) -> np.ndarray:
+    return np.repeat(np.arange(1, len(scans) + 1), [scan.values.n_frames for scan in scans])
+
+
+def _runs(scans: list[Scan]) -> np.ndarray | None:
+    if len(scans) == 1:
+        return scans[0].frames.get("run")
+    if all(scan.values.n_frames == 1 for scan in scans):
+        return None
+    runs: list[np.ndarray] = []
+    for scan in scans:
+        own = pd.factorize(scan.frames.get("run", np.zeros(scan.values.n_frames)))[0]
+        runs.append(own + 1 + (runs[-1].max() if runs else 0))
+    return np.concatenate(runs)
+
+
+def _shown(scans: list[Scan], conditions: Any) -> np.ndarray | None:
+    shown = [scan.frames.get("stimulus", scan.frames.get("image")) for scan in scans]
+    unknown = [scan for scan, own in zip(scans, shown, strict=True) if own is None]
+    if scans[0].n_conditions is None:
+        if 0 < len(unknown) < len(scans):
+            raise ValueError(f"Unlike the others, {unknown[0].name} has no labels. Give images=.")
+        return None if unknown else np.concatenate(shown)  # type: ignore[arg-type]
+    if unknown:
         raise ValueError(
-            f"{path.name} must have one value on each line, or be one table with a column named "
-            f"{' or '.join(headers)}."
+            f"There is no DESIGNINFO file beside {unknown[0].name} to give the order of its "
+            "trials. Put it there, or say what each trial showed with images=."
         )
-    (values,) = options
-    if len(values) != n_frames:
+    if conditions is None:
+        if len(scans) > 1:
+            raise ValueError(
+                "Each of GLMsingle's sessions numbers its own conditions. Say what they showed "
+                "with conditions=: one list for all, or a list for each."
+            )
+        return shown[0]
+    if isinstance(conditions, str) or np.ndim(np.asarray(conditions, object)) == 0:
+        raise TypeError(f"conditions must be a list of labels, but got {conditions!r}.")
+    is_nested = np.ndim(next(iter(conditions), 0)) > 0
+    lists = [np.ravel(each) for each in (conditions if is_nested else [conditions] * len(scans))]
+    expected = [scan.n_conditions for scan in scans]
+    if (given := list(map(len, lists))) != expected:
         raise ValueError(
-            f"{path.name} has {len(values):,} values ({examples(values, 3)}), but there are "
-            f"{n_frames:,} frames, and each needs one; a table of events with onsets will not do. "
-            f"If it has a header, name that {headers[0]!r}."
+            f"conditions needs a label for each column of the design: {expected}, but has {given}. "
+            "For a label for each trial, use images=."
         )
-    if "" in values:
-        raise ValueError(f"{path.name} has no value for frame {values.index('') + 1}.")
-    require_one_spelling(range(1, n_frames + 1), values, path)
-    numbers = [WHOLE_NUMBER.fullmatch(text) for text in values]
-    return np.array([int(each[1]) for each in numbers if each] if all(numbers) else values)
-
-
-def _column(rows: list[Row], headers: Sequence[str]) -> list[str]:
-    for start, (_, header) in enumerate(rows):
-        keys = [header_key(cell).removesuffix("s") for cell in header]
-        if named := [
-            keys.index(key) for name in headers if (key := name.removesuffix("s")) in keys
-        ]:
-            body = [cells for _, cells in rows[start + 1 :] if cells != header]
-            if any(any(cells[len(header) :]) for cells in body):
-                return []
-            return [[*cells, *[""] * len(header)][named[0]] for cells in body]
-    return []
-
-
-def _plain_lists(tables: Iterable[list[Row]]) -> list[list[str]]:
-    """A column, or a row, without a header."""
-    lists = [[[cell for cell in cells if cell] for _, cells in rows] for rows in tables if rows]
-    widest = max(lists, key=lambda rows: max(map(len, rows)), default=[])
-    is_list = len(widest) == 1 or all(len(cells) == 1 for cells in widest)
-    return [[cell for cells in widest for cell in cells]] if is_list else []
+    return np.concatenate([labels[own] for labels, own in zip(lists, shown, strict=True)])

@@ -11,7 +11,7 @@ import scipy.io
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from neurotopo.datasets.files.arrays import read_array, variable_names
+from neurotopo.datasets.files.formats.arrays import Variables, read_array
 from neurotopo.datasets.files.parsing import reading
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.resources import require_memory
@@ -83,7 +83,7 @@ def _mutually_measured(is_measured: np.ndarray) -> np.ndarray:
 def _read(path: Path, variable: str | None) -> tuple[np.ndarray, np.ndarray | None]:
     """The file's numbers, and the RDMs' names if it has them."""
     if path.suffix.lower() == ".mat":
-        available = variable_names(path)
+        available = Variables(path).names
         name = available[0] if variable is None and len(available) == 1 else variable
         with reading(path):
             fields = _struct_fields(path, name) if name and name in available else {}

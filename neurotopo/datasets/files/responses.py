@@ -1,264 +1,248 @@
 """Users' own files as labelled responses."""
 
-import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import nibabel as nib
 import numpy as np
 import xarray as xr
 
-from neurotopo.datasets.files import surfaces, volumes
-from neurotopo.datasets.files.arrays import ARRAY_SUFFIXES, read_array
-from neurotopo.datasets.files.regions import (
-    Names,
-    in_regions,
-    name_codes,
-    names_beside,
-    read_surface_regions,
-)
-from neurotopo.datasets.trials import label_trials
-from neurotopo.fsaverage import AMBIGUOUSLY_ORDERED, N_VERTICES, hemispheres, with_geometry
-from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.schema.options import examples
-from neurotopo.schema.responses import POINT_DIMS, point_dim
+from neurotopo.datasets.files.formats.arrays import ARRAY_SUFFIXES
+from neurotopo.datasets.files.formats.readers import read_scan
+from neurotopo.datasets.files.formats.scan import Hints, Scan
+from neurotopo.datasets.files.formats.stored import Stored, gather
+from neurotopo.datasets.files.frames import Labels, with_frames
+from neurotopo.datasets.files.layouts import Layout, as_listed, in_volume, on_surface
+from neurotopo.datasets.files.parsing import Paths, existing_files, one_file
+from neurotopo.datasets.files.region_names import GivenNames
+from neurotopo.datasets.files.regions import Regions, in_regions, mask_at, regions_at
+from neurotopo.datasets.files.sidecar import read_sidecar
+from neurotopo.datasets.files.surfaces import hemisphere_in_name, hemisphere_of
+from neurotopo.fsaverage import AMBIGUOUSLY_ORDERED, HEMISPHERES, N_VERTICES, with_geometry
+from neurotopo.runtime.paths import PathLike
+from neurotopo.schema.options import examples, require_choice
+from neurotopo.schema.responses import point_dim
 
-Paths = PathLike | Sequence[PathLike]
-Runs = list[np.ndarray]  # each (point, image)
-
-_SUFFIXES = (".mgh", ".mgz", ".gii", ".gii.gz", ".nii", ".nii.gz", *ARRAY_SUFFIXES)
+_LAZY_BYTES = 2**28
 
 
 def open_responses(
     path: Paths,
     *,
-    images: Sequence[int | str] | np.ndarray | None = None,
-    runs: Sequence[int | str] | np.ndarray | None = None,
-    hemi: str | None = None,
+    images: Labels | None = None,
+    runs: Labels | None = None,
+    conditions: Labels | Sequence[Labels] | None = None,
+    hemi: str | Sequence[str] | None = None,
     surface: str | None = None,
     geometry: PathLike | bool = True,
-    mask: PathLike | None = None,
+    reference: PathLike | None = None,
+    mask: Paths | None = None,
     atlas: Paths | None = None,
-    names: Names | None = None,
+    names: GivenNames | None = None,
     roi: str | Sequence[str] | None = None,
     variable: str | None = None,
     dims: tuple[str, str] | None = None,
+    lazy: bool | None = None,
 ) -> xr.DataArray:
-    """Read surface, NIfTI, CIFTI, NumPy or MATLAB files into memory as (voxel or unit, image).
+    """Open surface, volume, CIFTI, GLMsingle or array files as (voxel or unit, image) responses.
 
     Parameters
     ----------
     path
-        One file, or a list: of runs, which are joined in order, and of both hemispheres.
+        One file, or a list: of runs, which are joined in order, and of both hemispheres. Files of
+        one frame each, such as SPM's betas, make one run.
     images
         What each frame shows; by default 0, 1, 2, ... If labels repeat, the frames are single
         trials, ready for `zscore_runs` and `average_repeats`.
     runs
         Each frame's run; by default the number of its file.
+    conditions
+        For GLMsingle: what each column of the design showed; by default its number, from 0. Several
+        sessions may have a list each.
     hemi, surface
-        For surface data: "lh" or "rh" where the file does not say, and the fsaverage resolution
-        where the number of vertices leaves doubt.
+        For surface data: "lh" or "rh" (or one for each file) where the files do not say, and the
+        fsaverage resolution where the number of vertices leaves doubt.
     geometry
         A folder of fsaverage meshes, or False to put off attaching positions.
+    reference
+        For GLMsingle's volumes and other 4-D arrays: an image on their grid, such as a BOLD run.
     mask
-        For volumes: a file whose voxels above zero are kept. By default, those of the atlas.
+        A file (one for each hemisphere) whose points above zero are kept. By default a volume
+        keeps the voxels of its atlas, and other data keep all.
     atlas, names
         A label file (one for each hemisphere) that gives the coordinate `roi`, and the names of
-        its codes if neither it nor a .ctab file beside it has them.
+        its codes: a dict, a list, a pandas Series or table, or a file such as BIDS's dseg.tsv.
     roi
         The regions to keep.
     variable, dims
         For array files: which array, and its axes, such as `("image", "voxel")`.
+    lazy
+        Whether to leave the values in their files until they are used. By default that is done
+        above 256 MB, where the format allows it.
     """
-    paths, atlases = _as_paths(path), _as_paths(atlas) if atlas is not None else []
-    hemispheres(hemi)
-    kinds = {_kind(each) for each in paths}
-    if len(kinds) != 1:
-        raise ValueError(
-            f"path must name one or more files of one kind, but got {examples(paths)}."
-        )
-    kind = kinds.pop()
+    paths = existing_files(path)
+    hemis = _hemispheres(hemi, paths)
+    require_choice("surface", surface, (*N_VERTICES, None))
+    scans = [read_scan(p, Hints(h, variable, dims)) for p, h in zip(paths, hemis, strict=True)]
+    notes = [read_sidecar(s.path, (s.values.n_points, s.values.n_frames)) for s in scans]
+    scans = [_as_noted(scan, note) for scan, note in zip(scans, notes, strict=True)]
+    kind = _kind(scans, is_placed=any(x is not None for x in (hemi, surface, atlas, mask)))
+    is_array = all(each.suffix.lower() in ARRAY_SUFFIXES for each in paths)
     applies = {
-        "mask": (mask, kind == "volume"),
-        "variable": (variable, kind == "array"),
-        "dims": (dims, kind == "array"),
-        "hemi": (hemi, kind in ("surface", "array")),
-        "surface": (surface, kind == "surface" or (kind == "array" and hemi is not None)),
-        "atlas": (atlas, kind in ("surface", "volume") or (kind == "array" and hemi is not None)),
+        "variable": (variable, is_array),
+        "dims": (dims, is_array and (kind == "array" or "unit" not in (dims or ()))),
+        "conditions": (conditions, all(scan.n_conditions is not None for scan in scans)),
+        "reference": (reference, is_array and kind == "volume"),
+        "hemi": (hemi, kind == "surface"),
+        "surface": (surface, kind == "surface"),
         "names": (names, atlas is not None),
     }
     for option, (value, is_used) in applies.items():
         if value is not None and not is_used:
-            raise ValueError(f"{option}= does not apply to {paths[0].name} with these options.")
+            raise ValueError(f"{option}= does not apply to {scans[0].name} with these options.")
 
-    if kind == "volume":
-        parts, points = _open_volumes(paths, mask, atlases, names)
-    elif kind == "cifti":
-        parts, points = _open_cifti(paths)
-    elif kind == "array" and hemi is None:
-        parts = [_read_matrix(each, variable, dims) for each in paths]
-        dim = "unit" if "unit" in (dims or ()) else "voxel"
-        points = xr.Dataset(coords={dim: np.arange(len(parts[0]))})
+    if kind == "surface":
+        surface = surface or notes[0].get("surface")
+        sides = [_side(scan, given) for scan, given in zip(scans, hemis, strict=True)]
+        layout = on_surface(scans, sides, surface)
+    elif kind == "volume":
+        layout = in_volume(scans, None if reference is None else one_file(reference, "reference"))
     else:
-        if kind == "array":
-            sides = {str(hemi): [_read_matrix(each, variable, dims) for each in paths]}
-        else:
-            sides = _by_hemisphere(paths, hemi)
-        parts, points = _on_surface(sides, paths[0], surface, geometry)
-        if atlases:
-            points.coords["roi"] = ("voxel", _surface_regions(sides, atlases, names))
-
-    responses = _join_runs(parts, points, paths, runs)
-    responses = label_trials(responses, images)
-    if roi is not None:
-        if "roi" not in responses.coords:
-            raise ValueError("roi= needs regions to choose from. Give a label file as atlas=.")
-        regions = responses["roi"].values
-        responses = responses[in_regions(regions, roi, np.unique(regions).tolist())]
-    point_dim(responses, paths[0].name)
-    return responses.assign_attrs(made_by="open_responses", files=[each.name for each in paths])
-
-
-def _as_paths(given: Paths) -> list[Path]:
-    paths = [local_path(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
-    for each in paths:
-        if not each.exists():
-            raise FileNotFoundError(f"There is no file {each}.")
-    if len(set(paths)) < len(paths):
-        raise ValueError(f"A file is named twice among {examples(p.name for p in paths)}.")
-    return paths
-
-
-def _kind(path: Path) -> str:
-    name = path.name.lower()
-    if path.is_dir() or not name.endswith(_SUFFIXES):
-        raise ValueError(
-            f"{path} must be a file ending in {', '.join(_SUFFIXES)}. For a store, use nt.load."
-        )
-    if name.endswith(ARRAY_SUFFIXES):
-        return "array"
-    if ".gii" in name:
-        return "surface"
-    image = volumes.load_image(path)
-    if isinstance(image, nib.Cifti2Image):
-        return "cifti"
-    is_surface = isinstance(image, nib.MGHImage) and min(image.shape[:3]) == 1
-    return "surface" if is_surface else "volume"
-
-
-def _by_hemisphere(paths: list[Path], hemi: str | None) -> dict[str, Runs]:
-    sides: dict[str, Runs] = {}
-    for path in paths:
-        values, found = surfaces.read_surface(path)
-        if found and hemi and found != hemi:
-            raise ValueError(f"{path.name} is of {found}, but hemi={hemi!r} was given.")
-        if not (side := found or hemi):
-            raise ValueError(
-                f"Nothing says which hemisphere {path.name} is. Give hemi='lh' or 'rh', or put "
-                "'lh.' or 'rh.' before its name."
-            )
-        sides.setdefault(side, []).append(values)
-    lengths = {side: [run.shape[1] for run in parts] for side, parts in sides.items()}
-    if len(sides) == 2 and lengths["lh"] != lengths["rh"]:
-        raise ValueError(f"The hemispheres' files have different numbers of frames: {lengths}.")
-    return dict(sorted(sides.items()))
-
-
-def _on_surface(
-    sides: dict[str, Runs], path: Path, surface: str | None, geometry: PathLike | bool
-) -> tuple[Runs, xr.Dataset]:
-    counts = {side: len(parts[0]) for side, parts in sides.items()}
-    count = min(counts.values()) if len(set(counts.values())) == 1 else -1
-    folder = None if isinstance(geometry, bool) else geometry
-    if surface is not None and N_VERTICES.get(surface) != count:
-        raise ValueError(f"surface={surface!r} does not fit {counts} vertices: see {N_VERTICES}.")
-    resolution = surface or surfaces.fsaverage_resolution(count, path)
-    if resolution in AMBIGUOUSLY_ORDERED and surface is None and folder is None:
-        raise ValueError(
-            f"{path.name} is on {resolution}, whose vertices FreeSurfer and nilearn number "
-            f"differently. Give geometry= the folder with its lh.sphere and rh.sphere, or "
-            f"surface={resolution!r} if they are the first {count:,} vertices of fsaverage."
-        )
-    points = surfaces.surface_points(counts, resolution)
-    if geometry is not False:
-        points = with_geometry(points, folder=folder)
-    runs = zip(*sides.values(), strict=True)
-    return [run[0] if len(run) == 1 else np.vstack(run) for run in runs], points
-
-
-def _surface_regions(
-    sides: dict[str, Runs], atlases: list[Path], names: Names | None
-) -> np.ndarray:
-    files = {surfaces.hemisphere_in_name(path): path for path in atlases}
-    if len(sides) == 1 and list(files) == [None]:
-        files = dict.fromkeys(sides, atlases[0])
-    if missing := [side for side in sides if side not in files]:
-        raise ValueError(f"atlas needs a file for {missing[0]}, with '{missing[0]}' in its name.")
-    return np.concatenate(
-        [read_surface_regions(files[side], len(parts[0]), names) for side, parts in sides.items()]
-    )
-
-
-def _open_volumes(
-    paths: list[Path], mask: PathLike | None, atlases: list[Path], names: Names | None
-) -> tuple[Runs, xr.Dataset]:
-    images = [volumes.load_image(path) for path in paths]
-    grid, grid_name = images[0], paths[0].name
-    for image, path in zip(images, paths, strict=True):
-        volumes.require_same_grid(image, path.name, grid, grid_name)
-    if len(atlases) > 1:
-        raise ValueError(f"A volume takes one atlas, but got {len(atlases)}.")
-    is_selected, regions = np.ones(grid.shape[:3], bool), None
-    if atlases:
-        codes = volumes.volume_on_grid(atlases[0], grid, grid_name)
-        regions = name_codes(codes, names or names_beside(atlases[0]), atlases[0])
-        is_selected = regions != ""
-    if mask is not None:
-        is_selected = volumes.volume_on_grid(_as_paths(mask)[0], grid, grid_name) > 0
-    if not is_selected.any():
-        raise ValueError(f"{mask or atlases[0]} selects no voxel: none is above zero.")
-    points = volumes.voxel_points(grid, is_selected)
+        layout = as_listed(scans, "unit" if "unit" in (dims or ()) else "voxel")
+    if atlas is None and all(scan.table for scan in scans):
+        atlas = paths
+    kept, regions = _selection(layout, mask, atlas, names, roi)
+    points, rows = layout.select(kept)
     if regions is not None:
-        points.coords["roi"] = ("voxel", regions[is_selected])
-    pairs = zip(images, paths, strict=True)
-    return [volumes.read_voxels(image, path, is_selected) for image, path in pairs], points
-
-
-def _open_cifti(paths: list[Path]) -> tuple[Runs, xr.Dataset]:
-    opened = [volumes.read_cifti(volumes.load_image(path), path) for path in paths]
-    for (_, points), path in zip(opened, paths, strict=True):
-        if not points.equals(opened[0][1]):
-            raise ValueError(f"{path.name} and {paths[0].name} cover different grayordinates.")
-    return [values for values, _ in opened], opened[0][1]
-
-
-def _read_matrix(path: Path, variable: str | None, dims: tuple[str, str] | None) -> np.ndarray:
-    values = read_array(path, variable)
-    if values.ndim != 2:
-        raise ValueError(f"{path.name} must hold a 2-D array, but has shape {values.shape}.")
-    if dims is None or sorted(dims) not in (["image", dim] for dim in POINT_DIMS):
-        raise ValueError(
-            f"{path.name} has shape {values.shape}, and does not say which axis is which. Give "
-            f"dims=('image', 'voxel') or ('voxel', 'image'), or 'unit' for a network; got {dims}."
-        )
-    return values.T if dims[0] == "image" else values
-
-
-def _join_runs(
-    parts: Runs,
-    points: xr.Dataset,
-    paths: list[Path],
-    runs: Sequence[int | str] | np.ndarray | None,
-) -> xr.DataArray:
-    if len({len(part) for part in parts}) > 1:
-        sizes = examples(len(part) for part in parts)
-        raise ValueError(f"{examples(p.name for p in paths)} differ in their points: {sizes}.")
-    values = parts[0] if len(parts) == 1 else np.hstack(parts)
+        points = points.assign_coords(roi=("voxel", regions.of(kept)))
+    points = _placed(_with_notes(points, notes, kept), scans[0], surface, geometry)
+    values = gather(rows, lazy=_is_lazy(lazy, len(kept), layout))
     responses = xr.DataArray(values, points.coords, (*points.dims, "image"), name="responses")
-    if runs is None and len(parts) > 1:
-        runs = np.repeat(np.arange(1, len(parts) + 1), [part.shape[1] for part in parts])
-    if runs is not None:
-        if np.size(runs) != values.shape[1]:
-            raise ValueError(f"runs has {np.size(runs):,} entries for {values.shape[1]:,} frames.")
-        responses.coords["run"] = ("image", np.ravel(runs))
-    return responses
+    responses = with_frames(responses, layout.runs, images, runs, conditions)
+    point_dim(responses, paths[0].name)
+    firsts = [run[0] for run in layout.runs]
+    described = [
+        {"file": paths.index(s.path), "n_frames": s.values.n_frames, "t_r": s.t_r} for s in firsts
+    ]
+    facts = {"files": [each.name for each in paths], "runs": described}
+    return responses.assign_attrs(facts, made_by="open_responses")
+
+
+def _hemispheres(hemi: str | Sequence[str] | None, paths: list[Path]) -> list[str | None]:
+    hemis: list = list(hemi) if isinstance(hemi, list | tuple) else [hemi] * len(paths)
+    for each in hemis:
+        require_choice("hemi", each, (*HEMISPHERES, None))
+    if len(hemis) != len(paths):
+        raise ValueError(f"hemi has {len(hemis)} entries for {len(paths)} files.")
+    return hemis
+
+
+def _as_noted(scan: Scan, note: dict[str, Any]) -> Scan:
+    if not note:
+        return scan
+    kind = "surface" if "hemi" in note else scan.kind
+    mesh, hemi = note.get("space", scan.mesh), scan.hemi or note.get("hemi")
+    return replace(scan, kind=kind, hemi=hemi, mesh=mesh, frames=note["frames"])
+
+
+def _kind(scans: list[Scan], *, is_placed: bool) -> str:
+    """An array lies on a surface if the call or its name says so."""
+    if len(kinds := {scan.kind for scan in scans}) != 1:
+        found = examples(f"{scan.name} ({scan.kind})" for scan in scans)
+        raise ValueError(f"path must name files of one kind, but got {found}.")
+    (kind,) = kinds
+    has_both = {hemisphere_in_name(scan.name) for scan in scans} >= set(HEMISPHERES)
+    if kind == "array":
+        is_marked = scans[0].n_conditions is not None and hemisphere_in_name(scans[0].name)
+        return "surface" if is_placed or has_both or is_marked else kind
+    if has_both and kind != "surface":
+        raise ValueError(
+            f"{examples(scan.name for scan in scans)} are named for both hemispheres, but would "
+            f"be joined as runs, since they are {kind} files. Open them one at a time."
+        )
+    return kind
+
+
+def _side(scan: Scan, given: str | None) -> str:
+    if not (side := hemisphere_of(scan, given)):
+        raise ValueError(
+            f"Nothing says which hemisphere {scan.name} is. Give hemi='lh' or 'rh', or put "
+            "'lh.' or 'rh.' before its name."
+        )
+    return side
+
+
+def _selection(
+    layout: Layout,
+    mask: Paths | None,
+    atlas: Paths | None,
+    names: GivenNames | None,
+    roi: str | Sequence[str] | None,
+) -> tuple[np.ndarray, Regions | None]:
+    """The points to keep, and the atlas's regions."""
+    places, first = layout.places, layout.runs[0][0]
+    is_kept, regions = np.ones(places.count, bool), None
+    if atlas is not None:
+        regions = regions_at(places, existing_files(atlas, "atlas"), names)
+        if not regions.codes.any():
+            raise ValueError(f"The atlas selects no point of {first.name}: no code is above zero.")
+        if first.kind == "volume":
+            is_kept = regions.codes > 0
+    if mask is not None:
+        is_kept = mask_at(places, existing_files(mask, "mask"))
+    if roi is not None:
+        own = regions
+        if own is None and first.points is not None:
+            own = Regions(*np.unique(first.points["roi"].values, return_inverse=True)[::-1])
+        if own is None:
+            raise ValueError("roi= needs regions to choose from. Give a label file as atlas=.")
+        present = own.names[np.unique(own.codes[is_kept])].tolist()
+        is_kept &= in_regions(own.names, roi, sorted(present))[own.codes]
+    if not is_kept.any():
+        raise ValueError(f"roi={roi!r} selects nothing.")
+    return np.flatnonzero(is_kept), regions
+
+
+def _with_notes(points: xr.Dataset, notes: list[dict[str, Any]], kept: np.ndarray) -> xr.Dataset:
+    if any(note.get("simulated") for note in notes):
+        points = points.assign_coords(simulated=True)
+    if len(declared := {note.get("serial") for note in notes}) == 1 and None not in declared:
+        points = points.assign_coords(serial=declared.pop())
+    if "voxel" in notes[0]:  # a CIFTI file holds only the points that were exported
+        points = points.assign_coords(voxel=np.array(notes[0]["voxel"])[kept])
+    if "surface" in notes[0] and "space" in points.coords:
+        points = points.drop_vars("space").assign_coords(surface=notes[0]["surface"])
+    return points
+
+
+def _placed(
+    points: xr.Dataset, scan: Scan, surface: str | None, geometry: PathLike | bool
+) -> xr.Dataset:
+    folder = None if isinstance(geometry, bool) else geometry
+    if "surface" not in points.coords:
+        if folder is not None:
+            raise ValueError(f"geometry= does not apply to {scan.name}, which is not on fsaverage.")
+        return points
+    resolution = points["surface"].item()
+    if resolution in AMBIGUOUSLY_ORDERED and scan.kind != "cifti" and not (surface or folder):
+        raise ValueError(
+            f"{scan.name} is on {resolution}, whose vertices FreeSurfer and nilearn number "
+            f"differently. Give geometry= the folder with its lh.sphere and rh.sphere, or "
+            f"surface={resolution!r} if they are the first {N_VERTICES[resolution]:,} vertices of "
+            "fsaverage."
+        )
+    return points if geometry is False else with_geometry(points, folder=folder)
+
+
+def _is_lazy(asked: bool | None, n_points: int, layout: Layout) -> bool:
+    files: list[Stored] = [scan.values for run in layout.runs for scan in run]
+    packed = [each.path.name for each in files if not each.can_seek]
+    if asked and packed:
+        raise ValueError(
+            f"{examples(packed, 3)} cannot be read lazily. That needs an uncompressed NIfTI, MGH "
+            "or CIFTI file, a plain .npy, or HDF5."
+        )
+    n_frames = sum(run[0].values.n_frames for run in layout.runs)
+    is_large = n_points * n_frames * files[0].dtype.itemsize > _LAZY_BYTES
+    return is_large and not packed if asked is None else bool(asked)

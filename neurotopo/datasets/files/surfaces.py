@@ -1,75 +1,85 @@
-"""FreeSurfer and GIFTI files of values on a cortical surface."""
+"""Which hemisphere and which mesh a file of values on vertices belongs to."""
 
-import math
 import re
-from pathlib import Path
-from typing import Any
 
-import nibabel as nib
 import numpy as np
-import xarray as xr
 
-from neurotopo.datasets.files.parsing import reading
-from neurotopo.fsaverage import N_VERTICES, vertex_labels
-from neurotopo.runtime.resources import require_memory
+from neurotopo.datasets.files.formats.scan import Scan
+from neurotopo.fsaverage import N_VERTICES
 
-_STRUCTURES = {"CortexLeft": "lh", "CortexRight": "rh"}
-_SPELLINGS = {"l": "lh", "left": "lh", "lh": "lh", "r": "rh", "right": "rh", "rh": "rh"}
-
-
-def read_surface(path: Path) -> tuple[np.ndarray, str | None]:
-    """(vertex, frame) values in native byte order, and the hemisphere if the file says."""
-    with reading(path):
-        image = nib.load(path)
-    if not isinstance(image, nib.GiftiImage):
-        return mgh_values(image, path), hemisphere_in_name(path)
-    if image.get_arrays_from_intent("pointset") or not image.darrays:
-        raise ValueError(f"{path} holds a mesh, or nothing, rather than values on vertices.")
-    values = np.column_stack([array.data for array in image.darrays])
-    described = [
-        part.meta.get("AnatomicalStructurePrimary", "") for part in (image, *image.darrays)
-    ]
-    inside = next((_STRUCTURES[name] for name in described if name in _STRUCTURES), None)
-    named = hemisphere_in_name(path)
-    if inside and named and inside != named:
-        raise ValueError(f"{path} is named as {named}, but its header says {inside}. Fix either.")
-    return values.astype(values.dtype.newbyteorder("="), copy=False), inside or named
+_MARK = r"(?<![a-z0-9])(?:hemi-(left|right|lh|rh|l|r)|(lh|rh))(?![a-z0-9])|\.(l|r)(?=\.)"
+_WORD = r"(?<![a-z0-9])(left|right|l|r)(?![a-z0-9])"
+# Their meshes can have as many vertices as one of fsaverage's. SUMA's begin with "std."
+_OTHER_MESH = re.compile(
+    r"fs_?lr|onavg|civet|fsaverage_?sym|fsnative|conte69|yerkes19|msm(all|sulc)"
+    r"|(?<![a-z0-9])std[._]\d+[._]|(space|tpl)-(?!fsaverage)[a-z0-9]+"
+)
 
 
-def mgh_values(image: Any, name: object) -> np.ndarray:
-    """(vertex, frame). Programs spread the vertices over the first three axes in various ways."""
-    shape = [int(size) for size in image.shape]
-    require_memory(
-        8 * math.prod(shape), task=f"Reading {name}", way_out="Split it into shorter files."
-    )
-    with reading(name):
-        values = np.asarray(image.dataobj)
-    values = values.reshape(math.prod(shape[:3]), -1, order="F")
-    return values.astype(values.dtype.newbyteorder("="))
-
-
-def hemisphere_in_name(path: Path) -> str | None:
-    """FreeSurfer's, BIDS's and Workbench's marks. A bare "left" may as well be a condition."""
-    marks = re.findall(
-        r"(?<![a-z0-9])(?:hemi-(left|right|lh|rh|l|r)|(lh|rh))(?![a-z0-9])|\.(l|r)(?=\.)",
-        path.name.lower(),
-    )
-    found = {_SPELLINGS["".join(mark)] for mark in marks}
+def hemisphere_in_name(name: str, *, by_word: bool = False) -> str | None:
+    """FreeSurfer's, BIDS's and Workbench's marks. In data, a bare "left" may be a condition."""
+    marks = re.findall(_MARK, name.lower()) or re.findall(_WORD, name.lower() * by_word)
+    found = {"".join(mark)[0] + "h" for mark in marks}
     return found.pop() if len(found) == 1 else None
 
 
-def fsaverage_resolution(n_vertices: int, path: Path) -> str | None:
-    """Other templates have the same vertex counts, so a name that gives another space wins."""
-    if re.search(r"fs_?lr|onavg|civet|fsaverage_?sym|space-(?!fsaverage)", path.name.lower()):
-        return None
+def without_hemisphere(name: str) -> str:
+    return re.sub(_MARK, "", name.lower())
+
+
+def hemisphere_of(scan: Scan, given: str | None = None, *, by_word: bool = False) -> str | None:
+    named = hemisphere_in_name(scan.name, by_word=by_word and not scan.hemi)
+    if scan.hemi and named and scan.hemi != named:
+        raise ValueError(
+            f"{scan.path} is named as {named}, but its header says {scan.hemi}. Fix either."
+        )
+    if (found := scan.hemi or named) and given and found != given:
+        raise ValueError(f"{scan.name} is of {found}, but hemi={given!r} was given.")
+    return found or given
+
+
+def fsaverage_resolution(n_vertices: int | None) -> str | None:
     return next((name for name, count in N_VERTICES.items() if count == n_vertices), None)
 
 
-def surface_points(n_vertices: dict[str, int], surface: str | None) -> xr.Dataset:
-    """Labels for these hemispheres' vertices, left first."""
-    if surface is not None:
-        return vertex_labels(surface, next(iter(n_vertices)) if len(n_vertices) == 1 else None)
-    vertex = np.concatenate([np.arange(count) for count in n_vertices.values()])
-    hemi = np.repeat(list(n_vertices), list(n_vertices.values()))
-    coords = {"hemi": ("voxel", hemi), "vertex": ("voxel", vertex), "space": "not fsaverage"}
-    return xr.Dataset(coords={"voxel": np.arange(len(vertex)), **coords})
+def other_mesh(scan: Scan) -> str:
+    """Any sign that a file is not on fsaverage. Its count of vertices cannot tell."""
+    found = _OTHER_MESH.search(scan.name.lower())
+    return scan.mesh or (found[0] if found else "")
+
+
+def listed_vertices(scan: Scan) -> tuple[np.ndarray, np.ndarray, int | None]:
+    """Its ascending vertices, their rows in the file, and the mesh's size if it has them all."""
+    rows = np.arange(scan.values.n_points)
+    if scan.vertices is None:
+        return rows, rows, len(rows)
+    rows = np.argsort(scan.vertices, kind="stable")
+    vertices = scan.vertices[rows].astype(np.int64)
+    if vertices[0] < 0 or (np.diff(vertices) == 0).any() or (vertices != scan.vertices[rows]).any():
+        raise ValueError(f"{scan.name} must list different vertices, by whole numbers from 0.")
+    is_whole = vertices[-1] == len(rows) - 1 and scan.path.suffix.lower() != ".label"
+    return vertices, rows, len(rows) if is_whole else None
+
+
+def template_of(scan: Scan, given: str | None = None) -> str | None:
+    """The fsaverage resolution, if it is on one."""
+    vertices, _, size = listed_vertices(scan)
+    numbers = re.findall(r"(?<![a-z])fsa(?:verage)?([3-7])(?!\d)", scan.name.lower())
+    named = [f"fsaverage{number}".removesuffix("7") for number in numbers]
+    stated = [given] if given else named
+    fitting = [
+        name
+        for name in stated
+        # A list of the first so many vertices may be a part of a larger mesh.
+        if size == N_VERTICES[name]
+        or (scan.vertices is not None and vertices[-1] < N_VERTICES[name])
+    ]
+    if stated and not fitting:
+        source = f"surface={given!r}" if given else f"The {stated[0]} in its name"
+        raise ValueError(
+            f"{source} does not fit {scan.name}, which has {size or vertices[-1] + 1:,} vertices "
+            f"and not {N_VERTICES[stated[0]]:,}."
+        )
+    return given or (
+        None if other_mesh(scan) else fsaverage_resolution(size) or [*fitting, None][0]
+    )

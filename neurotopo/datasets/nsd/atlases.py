@@ -11,25 +11,24 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from neurotopo.datasets.files.formats.images import grid_of
+from neurotopo.datasets.files.formats.readers import read_scan
+from neurotopo.datasets.files.formats.scan import Sheet
 from neurotopo.datasets.files.parsing import reading
-from neurotopo.datasets.files.regions import (
-    Names,
-    name_codes,
-    names_beside,
-    parse_color_table,
-    read_surface_regions,
-)
-from neurotopo.datasets.files.surfaces import hemisphere_in_name, mgh_values
-from neurotopo.datasets.files.volumes import require_same_grid, volume_on_grid
+from neurotopo.datasets.files.region_names import Names, names_beside, parse_color_table
+from neurotopo.datasets.files.regions import Places, name_codes, regions_at
+from neurotopo.datasets.files.surfaces import fsaverage_resolution, hemisphere_in_name
+from neurotopo.datasets.files.volumes import reoriented, require_same_grid
 from neurotopo.datasets.roots import Root
 from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.schema.grids import Grid
 from neurotopo.schema.options import examples
 
 Wanted = str | Sequence[str] | None
-_LABEL_SUFFIXES = (".mgz", ".mgh", ".annot", ".gii", ".nii", ".nii.gz")
+_LABEL_SUFFIXES = (".mgz", ".mgh", ".annot", ".label", ".gii", ".nii", ".nii.gz")
 
 
-def read_scan(root: Root, relative: str) -> Any:
+def read_small_image(root: Root, relative: str) -> Any:
     """A small MGH or NIfTI file, read whole."""
     content = root.read(relative)
     kind = nib.Nifti1Image if ".nii" in relative else nib.MGHImage
@@ -38,7 +37,10 @@ def read_scan(root: Root, relative: str) -> Any:
 
 
 def read_vertex_values(root: Root, relative: str) -> np.ndarray:
-    return mgh_values(read_scan(root, relative), root.url(relative))[:, 0]
+    image = read_small_image(root, relative)
+    with reading(root.url(relative)):
+        values = np.asarray(image.dataobj).reshape(np.prod(image.shape[:3]), -1, order="F")[:, 0]
+    return values.astype(values.dtype.newbyteorder("="))
 
 
 def is_file(atlas: object) -> bool:
@@ -91,8 +93,14 @@ class Atlas:
         if is_file(self.name):
             path = self._own_file(hemi)
             names = self._own_names(path)
-            regions = read_surface_regions(path, n_vertices, names)
-            return regions, list(names.values()) if names else np.unique(regions).tolist()
+            sheets = {hemi: Sheet(slice(None), np.arange(n_vertices))}
+            grid, surface = Grid(n_vertices={hemi: n_vertices}), fsaverage_resolution(n_vertices)
+            regions = regions_at(
+                Places("NSD", n_vertices, sheets, grid, surface), [path], None, names
+            )
+            return regions.of(), list(
+                dict.fromkeys([*(names or {}).values(), *regions.names.tolist()])
+            )
         common, native = (f"{folder}/{hemi}.{self.name}.mgz" for folder in self._label_folders())
         if self.root.exists(common):
             file, codes = common, read_vertex_values(self.root, common)
@@ -108,17 +116,21 @@ class Atlas:
             raise ValueError(f"{file} labels {len(codes):,} vertices, not {n_vertices:,}.")
         return self._named(codes, file)
 
-    def in_volume(self, hemi: str | None, grid: Any) -> tuple[np.ndarray, list[str], np.ndarray]:
+    def in_volume(self, hemi: str | None, grid: Grid) -> tuple[np.ndarray, list[str], np.ndarray]:
         """Also return which voxels are cortex; NSD gives the others the code -1."""
         if is_file(self.name):
             path = self._own_file(hemi) if hemi else local_path(self.name)
-            codes = volume_on_grid(path, grid, "ncsnr.nii.gz").ravel()
-            regions = name_codes(codes, self._own_names(path), path)
-            return regions, np.unique(regions).tolist(), codes >= 0
+            scan = read_scan(path)
+            if scan.kind != "volume" or scan.values.n_frames != 1:
+                raise ValueError(f"The atlas {path} must be one volume.")
+            volume = scan.values.read().reshape(scan.grid.shape, order="F")
+            codes = reoriented(volume, scan.grid, path, grid, "ncsnr.nii.gz").ravel()
+            regions = name_codes(codes, self._own_names(path), path, scan.scale)
+            return regions, np.unique(regions).tolist(), codes > -0.5
         folder = self.layout["volume_labels"].format(subject=self.subject)
         file = f"{folder}/{hemi}.{self.name}.nii.gz" if hemi else f"{folder}/{self.name}.nii.gz"
-        image = read_scan(self.root, file)
-        require_same_grid(image, self.root.url(file), grid, "ncsnr.nii.gz")
+        image = read_small_image(self.root, file)
+        require_same_grid(grid_of(image), self.root.url(file), grid, "ncsnr.nii.gz")
         codes = np.asarray(image.dataobj).ravel()
         return *self._named(codes, file), codes >= 0
 
@@ -149,7 +161,7 @@ class Atlas:
     def _own_file(self, hemi: str) -> Path:
         path = local_path(self.name)
         sibling = path.with_name(re.sub(r"(?<![a-z])[lr]h(?![a-z])", hemi, path.name))
-        if hemisphere_in_name(sibling) != hemi:
+        if hemisphere_in_name(sibling.name) != hemi:
             raise ValueError(f"The name of {path} must have 'lh' or 'rh' in it, as in rh.mine.mgz.")
         if not sibling.exists():
             raise FileNotFoundError(f"There is no {sibling}. For one hemisphere, give hemi=.")

@@ -24,7 +24,7 @@ from neurotopo.runtime.paths import PathLike
 from neurotopo.schema.ceilings import noise_ceiling
 from neurotopo.store.digests import short_digest
 
-_WIDE_BLOCK = 16_384
+_WIDE_BLOCK, _REMOTE_BLOCK = 16_384, 32_768
 
 
 def open_nsd(
@@ -144,12 +144,18 @@ def _above_ceiling(parts: list[Part], frames: xr.Dataset, least: float) -> list[
     return kept
 
 
+def _block_width(part: Part, usual: int) -> int:
+    """A remote or gzipped file is fetched or unpacked anew for each block, so it gets few."""
+    if not part.files[0].root.is_local:
+        return _REMOTE_BLOCK
+    return _WIDE_BLOCK if part.files[0].is_sequential else usual
+
+
 def _averages(part: Part) -> da.Array:
     if copy := find_copy(part):
         return copy[1].data.T
     images, image_of = part.images()
-    # A gzipped file is unpacked anew for each block, so it gets few of them.
-    width = _WIDE_BLOCK if part.files[0].is_sequential else BLOCK
+    width = _block_width(part, BLOCK)
     read = partial(_read_averages, part.files, part.zscore, image_of)
     version = part.settings_key(), part.contents_key()
     return lazy_blocks(read, part.indices, width, images.shape, np.float32, version)
@@ -159,7 +165,11 @@ def _single_trials(part: Part) -> da.Array:
     sessions, shape, keys = [], part.shown.shape[1:], (part.settings_key(), part.contents_key())
     for file in part.files:
         read, version = partial(_read_trials, file, part.zscore), (*keys, file.relative)
-        sessions.append(lazy_blocks(read, part.indices, _WIDE_BLOCK, shape, np.float32, version))
+        sessions.append(
+            lazy_blocks(
+                read, part.indices, _block_width(part, _WIDE_BLOCK), shape, np.float32, version
+            )
+        )
     return da.concatenate(sessions, axis=1)
 
 

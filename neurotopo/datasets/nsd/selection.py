@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from neurotopo.datasets.files.formats.images import grid_of
 from neurotopo.datasets.files.regions import in_regions
 from neurotopo.datasets.files.surfaces import fsaverage_resolution
 from neurotopo.datasets.files.volumes import voxel_points
@@ -15,7 +15,7 @@ from neurotopo.datasets.nsd.atlases import (
     Atlas,
     Wanted,
     choose_atlas,
-    read_scan,
+    read_small_image,
     read_vertex_values,
 )
 from neurotopo.datasets.nsd.design import Design
@@ -151,7 +151,7 @@ def _surface_points(
         "roi": ("voxel", regions),
         "ncsnr": ("voxel", ncsnr),
     }
-    if surface := fsaverage_resolution(count, Path()):
+    if surface := fsaverage_resolution(count):
         coords["surface"] = surface
     return xr.Dataset(coords=coords), (count,), names
 
@@ -159,11 +159,12 @@ def _surface_points(
 def _volume_points(
     root: Root, folder: str, atlas: Atlas, hemi: str | None
 ) -> tuple[xr.Dataset, tuple[int, ...], list[str]]:
-    ncsnr = read_scan(root, f"{folder}/ncsnr.nii.gz")
-    grid = tuple(map(int, ncsnr.shape[:3]))
-    regions, names, is_cortex = atlas.in_volume(hemi, ncsnr)
-    points = voxel_points(ncsnr, is_cortex.reshape(grid)).assign_coords(
+    ncsnr = read_small_image(root, f"{folder}/ncsnr.nii.gz")
+    grid = grid_of(ncsnr)
+    regions, names, is_cortex = atlas.in_volume(hemi, grid)
+    cortex = np.flatnonzero(is_cortex)
+    points = voxel_points(grid, cortex, np.unravel_index(cortex, grid.shape)).assign_coords(
         roi=("voxel", regions[is_cortex]),
         ncsnr=("voxel", ncsnr.get_fdata(dtype=np.float32).ravel()[is_cortex]),
     )
-    return points, grid, names
+    return points, grid.shape, names

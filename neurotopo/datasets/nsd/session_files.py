@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import h5py
 import nibabel as nib
@@ -19,6 +20,7 @@ _MGH_HEADER = 284
 _MGH_FLOAT32 = 3
 _VOLUME_GAIN = 300  # volumes store percent signal change times this; fsaverage files do not
 _SLAB_BYTES = 2**26
+_REQUEST_BYTES = 2**27  # a request costs as much time as some megabytes, so ranges are wide
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class SessionFile:
     def _read_mgh(self, indices: np.ndarray, out: np.ndarray) -> None:
         path, row_bytes = self.root.path(self.relative), 4 * self.grid[0]
         first, last = int(indices[0]), int(indices[-1]) + 1
-        step = max(1, _SLAB_BYTES // row_bytes)
+        step = max(1, (_SLAB_BYTES if self.root.is_local else _REQUEST_BYTES) // row_bytes)
         for start in range(0, self.n_trials, step):
             count, offset = min(step, self.n_trials - start), _MGH_HEADER + start * row_bytes
             if self.root.is_local:
@@ -57,28 +59,21 @@ class SessionFile:
                     slab = np.memmap(path, np.uint32, "r", offset, (count, self.grid[0]))
                 picked = slab.take(indices, axis=1)
             else:
-                rows = offset + row_bytes * np.arange(count)
-                picked = self._fetch(rows + 4 * first, rows + 4 * last).take(
-                    indices - first, axis=1
-                )
+                stop = offset + row_bytes * (count - 1) + 4 * last
+                content = self.root.fs.cat_file(path, start=offset + 4 * first, end=stop)
+                with reading(self.root.url(self.relative)):
+                    spans = np.ndarray((count, last - first), np.uint32, content, 0, (row_bytes, 4))
+                picked = spans[:, indices - first]
             out[start : start + count] = picked.view(">f4")
 
-    def _fetch(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        path, fs = self.root.path(self.relative), self.root.fs
-        n_rows, width, stride = len(starts), ends[0] - starts[0], 4 * self.grid[0]
-        if width < stride / 4:
-            stripes = fs.cat_ranges(
-                [path] * n_rows, starts.tolist(), ends.tolist(), on_error="raise"
-            )
-            if failure := next((each for each in stripes if isinstance(each, Exception)), None):
-                raise failure
-            content, stride = b"".join(stripes), width
-        else:
-            content = fs.cat_file(path, start=int(starts[0]), end=int(ends[-1]))
-        return np.ndarray((n_rows, width // 4), np.uint32, content, strides=(stride, 4))
+    def _open(self, cache_type: str) -> Any:
+        remote = {"block_size": _REQUEST_BYTES, "cache_type": cache_type}
+        return self.root.fs.open(
+            self.root.path(self.relative), **{} if self.root.is_local else remote
+        )
 
     def _read_nifti(self, voxels: tuple[np.ndarray, ...], out: np.ndarray) -> None:
-        with self.root.fs.open(self.root.path(self.relative)) as file, gzip.open(file) as stream:
+        with self._open("readahead") as file, gzip.open(file) as stream:
             with reading(self.root.url(self.relative)):
                 image = nib.Nifti1Image.from_stream(stream)  # type: ignore[arg-type]
             self.require_shape(image.shape, (*self.grid, self.n_trials))
@@ -89,7 +84,7 @@ class SessionFile:
 
     def _read_hdf5(self, voxels: tuple[np.ndarray, ...], out: np.ndarray) -> None:
         x, y, z = voxels
-        with self.root.fs.open(self.root.path(self.relative)) as file:
+        with self._open("mmap") as file:  # which fetches each block once, to a temporary file
             with reading(self.root.url(self.relative)):
                 betas = h5py.File(file)["betas"]
             with betas.file:

@@ -84,7 +84,9 @@ def encoding(
 
 
 def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Dataset:
-    stacked = stack_subjects([only_images(each, split | True) for each in brains])
+    stacked = stack_subjects(
+        {each["subject"].item(): only_images(each, split | True) for each in brains}
+    )
     return nt.subject_ceiling(stacked, test=split, seed=seed, progress=False)
 
 

@@ -14,7 +14,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 import neurotopo as nt
 from neurotopo.analysis.group.jackknife import SEED, SOURCE
 from neurotopo.analysis.nulls.replicates import NULLS
-from neurotopo.schema.mappings import dim_of
+from neurotopo.schema.grids import is_volume
+from neurotopo.schema.mappings import dim_of, layout_side, side_of
 from neurotopo.schema.responses import mark_simulated
 from neurotopo.study.analyses.interface import Analysis, Options
 from neurotopo.study.engine.tasks import BYTES_PER_SECOND, PRODUCTS_PER_SECOND, Cost, Tags, Task
@@ -496,6 +497,7 @@ def _draw_flat_maps(results: Results, pair: Tags, title: str) -> Any:
 def _draw_sheets(results: Results, panels: Mapping[str, Tags]) -> Any:
     found = {title: results.first(mapping, **tags) for title, tags in panels.items()}
     found = {title: m for title, m in found.items() if m is not None and "target_x" in m.coords}
+    found = {t: m for t, m in found.items() if not is_volume(side_of(m, layout_side(m, None)))}
     return nt.plot_sheets(found) if found else None
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from neurotopo.datasets.files.frames import STIMULUS_HEADERS, read_frames
+from neurotopo.datasets.files.tables.frame_lists import STIMULUS_HEADERS, read_frames
 
 
 def read(folder, text):

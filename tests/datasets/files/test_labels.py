@@ -100,3 +100,20 @@ def test_the_real_table(real_data):
     table = pd.read_csv(path, index_col="image")
     assert nt.read_labels(path).to_series().to_dict() == table.category.to_dict()
     assert nt.read_labels(path, column="Animacy").to_series().to_dict() == table.animacy.to_dict()
+
+
+def test_events_without_a_picture_are_skipped(tmp_path):
+    rows = ["onset duration trial_type stim_file", "0 1 natural a/cat_1.jpg", "2 1 rest n/a"]
+    text = "\n".join([*rows, "4 1 press n/a", "6 1 man-made car.png"]).replace(" ", "\t")
+    assert read(tmp_path, text) == EXPECTED
+
+
+def test_a_far_formatted_cell_costs_nothing_and_limits_are_stated(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (("image", "label"), *EXPECTED.items()):
+        book.active.append(row)
+    book.active["XFD1048576"].font = openpyxl.styles.Font(bold=True)
+    book.save(path := tmp_path / "labels.xlsx")
+    assert nt.read_labels(path).to_series().to_dict() == EXPECTED
+    with pytest.raises(ValueError, match="over 2,000,000 rows"):
+        read(tmp_path, "id,label\n" + "1,a\n" * 2_000_001)

@@ -12,6 +12,7 @@ from distributed import Client
 from trees import write_mgh, write_nsd
 
 import neurotopo as nt
+from neurotopo.datasets.nsd import session_files
 from neurotopo.datasets.nsd.session_files import SessionFile
 
 
@@ -143,3 +144,21 @@ def test_through_s3(tmp_path, bucket, reads, monkeypatch):
     assert nt.open_stimuli("nsd", images=[7, 3], **remote)[:, 0, 0, 0].values.tolist() == [7, 3]
     with pytest.raises(FileNotFoundError, match=r"s3://made-up/.*lh\.betas_session03\.mgh"):
         nt.open_nsd(1, **remote)
+
+
+def test_a_remote_region_takes_few_requests(tmp_path, bucket, monkeypatch):
+    """A session has 6 trials here, not 750, and so each request gets that share of its size."""
+    tree = write_nsd(tmp_path / "nsd", n_vertices=163_842, hemis=("rh",))
+    monkeypatch.setattr(session_files, "_REQUEST_BYTES", session_files._REQUEST_BYTES * 6 // 750)
+    region = np.random.default_rng(0).permutation(163_842) < 19_165
+    options = {"roi": write_mgh(tmp_path / "rh.region.mgz", region), "hemi": "rh"}
+    s3 = fsspec.filesystem("s3", **bucket)
+    s3.mkdir("large")
+    s3.put(str(tree.root), "large/nsd", recursive=True)
+    requests, call = [], type(s3)._call_s3
+    monkeypatch.setattr(
+        type(s3), "_call_s3", lambda *a, **k: requests.append(a[1]) or call(*a, **k)
+    )
+    found = nt.open_nsd(1, root="s3://large/nsd", storage_options=bucket, **options).compute()
+    assert 40 < len(requests) <= 1000
+    xr.testing.assert_equal(found, nt.open_nsd(1, root=tree.root, **options))

@@ -1,0 +1,1 @@
+"""Each format of brain data, as its specification and its tools have it."""

@@ -1,0 +1,1 @@
+"""Tables of labels and events, as people and spreadsheets save them."""
