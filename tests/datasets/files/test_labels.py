@@ -74,6 +74,7 @@ def test_ids(tmp_path):
         ("id;label\n1;x\n2;x\n1.000;y", "Row 4 .* '1.000' is not a plain whole number"),
         ("id,label\n1,x\n2,x\nTotal,2", "Row 4 .* 'Total'"),
         ("image,label\na,#REF!", "Row 2 .* spreadsheet error"),
+        ("image,label\na,x\n#VALUE!,y", "Row 3 .* spreadsheet error"),
         ("73KID,label\n0,a", "Row 2 .* counts from 1"),
         ("image_01.jpg,x\nimage_02.jpg,y", "needs a header"),
         ("image,size,colour\na,1,red", "column= as one of 'size', 'colour'"),

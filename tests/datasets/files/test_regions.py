@@ -174,6 +174,7 @@ def test_a_thresholded_map_is_a_mask(tmp_path, volume):
         pd.DataFrame({"index": [4, 1, 2], "name": ["V 4", "V1", "V2"]}),
         {"1": "V1", "2": "V2", "4": "V 4"},
         ("dseg.tsv", "index\tname\tcolor\n0\tBackground\tn/a\n4\tV 4\t#f00\n1\tV1\t\n2\tV2\t\n"),
+        ("dseg.tsv", "color\tindex\tname\n#f00\t4\tV 4\n#ab0000\t1\tV1\n#00f\t2\tV2\n"),
         ("LUT.txt", "# No. Name R G B A\n1 V1 0 0 1 0\n2 V2 0 0 2 0\n4 V 4 0 0 3 0\n"),
     ],
 )

@@ -229,7 +229,7 @@ def test_subjects_keep_their_own_vertices_and_repeats(eight):
     group = nt.open_nsd([1, 4], root=eight.root, min_ceiling=0.5)
     for subject in (1, 4):
         own = nt.open_nsd(subject, root=eight.root, min_ceiling=0.5).sel(image=group.image.values)
-        xr.testing.assert_equal(group.sel(subject=subject).dropna("voxel"), own)
+        xr.testing.assert_equal(group.sel(subject=subject).dropna("voxel").drop_vars("absent"), own)
     assert nt.open_nsd([4], root=eight.root).sizes["subject"] == 1
 
 

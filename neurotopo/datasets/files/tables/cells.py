@@ -26,6 +26,8 @@ MISSING = frozenset(("na", "n/a", "#n/a", "nan", "null", "-"))
 MAX_ROWS, MAX_BYTES, MAX_CELLS = 2_000_000, 200_000_000, 20_000_000
 _HEAD_ROWS, _HEAD_CHARACTERS = 200, 2**16
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\u00ad"
+SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]", re.IGNORECASE)
+_NO_COMMENT = re.compile(r"#(\d.*|n/a|[\da-f]{3}|[\da-f]{6,8})", re.IGNORECASE)  # or a colour
 _MERGED = re.compile(rb'mergeCell\s[^>]*?ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 
 
@@ -84,7 +86,9 @@ class Table:
 
     def _is_entry(self, number: int, raw: Sequence[str]) -> bool:
         cells, place = [cell.strip() for cell in raw], f"Row {number} of {self.path.name}"
-        if not any(cells) or (cells[0].startswith("#") and not cells[0][1:2].isdigit()):
+        if any(cells) and SPREADSHEET_ERROR.fullmatch(cells[0]):
+            raise ValueError(f"{place}: {cells[0]!r} is a spreadsheet error.")
+        if not any(cells) or (cells[0].startswith("#") and not _NO_COMMENT.fullmatch(cells[0])):
             return False
         if list(map(header_key, cells[: len(self.keys)])) == self.keys:
             return False

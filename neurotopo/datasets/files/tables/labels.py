@@ -11,6 +11,7 @@ import xarray as xr
 from neurotopo.datasets.files.pictures import SUFFIXES
 from neurotopo.datasets.files.tables.cells import (
     MISSING,
+    SPREADSHEET_ERROR,
     WHOLE_NUMBER,
     Reading,
     Row,
@@ -74,7 +75,7 @@ def read_labels(
     codes = merged[codes[is_kept]]
     used, first = np.unique(codes, return_index=True)
     for label, number in zip(labels[used], numbers[first], strict=True):
-        if re.fullmatch(r"#[a-z/0]+[!?]", label):
+        if SPREADSHEET_ERROR.fullmatch(label):
             raise ValueError(f"Row {number} of {path.name}: {label!r} is a spreadsheet error.")
     if "" in ids:
         k = ids.index("")
