@@ -47,7 +47,10 @@ from .mapping.assign import assign as assign
 from .mapping.correlation import correlate as correlate
 from .mapping.score import score as score
 from .mapping.smooth import assign_smooth as assign_smooth
+from .mapping.soft import soft_match as soft_match
 from .mapping.solver.linear_assignment import linear_sum_assignment as linear_sum_assignment
+from .mapping.transfer import pair_table as pair_table
+from .mapping.transfer import transfer as transfer
 from .models.extraction.extract import extract as extract
 from .plot.cortex.flatmap import plot_flatmap as plot_flatmap
 from .plot.cortex.viewer import export_viewer as export_viewer
@@ -66,6 +69,7 @@ from .plot.volume import plot_volume as plot_volume
 from .schema.ceilings import noise_ceiling as noise_ceiling
 from .schema.independence.splits import split_images as split_images
 from .schema.responses import shared_images as shared_images
+from .schema.weights import mean_r as mean_r
 from .store.read import load as load
 from .store.write import save as save
 from .study.run import run_study as run_study

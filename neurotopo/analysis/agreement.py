@@ -4,25 +4,27 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.labels import find_labels, region_order
+from neurotopo.schema.labels import region_order
 from neurotopo.schema.mappings import (
     SIDES,
     Side,
     brain_side,
     check_mapping,
     pair_indices,
+    places_of_pairs,
     regions_of,
     took_part,
 )
 from neurotopo.schema.options import examples, require_choice
 from neurotopo.schema.responses import mark_simulated
+from neurotopo.schema.weights import group_means, weights_of
 
 
 def correspondence(mapping: xr.Dataset) -> xr.DataArray:
     """For each target region, the fraction of its matched points whose partner is in that region.
 
     The coordinate `n_matched` is the denominator, and `n_total` the size of the region. A region
-    with no matched point has NaN.
+    with no matched point has NaN. Under a soft mapping, it is the fraction of their weight.
 
     Examples
     --------
@@ -38,16 +40,15 @@ def correspondence(mapping: xr.Dataset) -> xr.DataArray:
             f"The two sides have no region name in common: the source has "
             f"{examples(region_order(source_roi))} and the target {examples(names)}."
         )
-    own = target_roi[pair_indices(mapping, "target")]
-    agrees = own == source_roi[pair_indices(mapping, "source")]
-    n_matched = np.array([np.count_nonzero(own == name) for name in names])
-    n_agreeing = np.array([np.count_nonzero(agrees[own == name]) for name in names])
+    targets = pair_indices(mapping, "target")
+    agrees = target_roi[targets] == source_roi[pair_indices(mapping, "source")]
+    n_matched = [np.count_nonzero(target_roi[np.unique(targets)] == name) for name in names]
     coords = {
         "roi": names,
         "n_matched": ("roi", n_matched),
         "n_total": ("roi", [np.count_nonzero(target_roi == name) for name in names]),
     }
-    fraction = n_agreeing / np.where(n_matched > 0, n_matched, np.nan)
+    fraction = group_means(target_roi[targets], names, weights_of(mapping), agrees)
     return mark_simulated(xr.DataArray(fraction, coords, "roi", name="correspondence"), mapping)
 
 
@@ -101,7 +102,10 @@ def score_by_roi(
     side = side or brain_side(mapping)
     regions = regions_of(mapping, side)
     names = region_order(regions)
-    region = regions[pair_indices(mapping, side)][_positions_in(mapping, scores)]
+    if not isinstance(scores, xr.Dataset) or "n_images" not in scores.attrs:
+        raise TypeError("scores must be the Dataset that nt.score gives on held-out images.")
+    pairs = places_of_pairs(mapping, scores)
+    region, weights = regions[pair_indices(mapping, side)[pairs]], weights_of(mapping)[pairs]
 
     result = xr.Dataset(coords={"roi": names}, attrs=scores.attrs | {"side": side})
     reason = np.where(np.isin(names, region), "", "no matched point")
@@ -109,25 +113,7 @@ def score_by_roi(
         if name in scores:
             groups = pd.Series(scores[name].values).groupby(region)
             counts = groups.count().reindex(names, fill_value=0).to_numpy()
-            result[name] = ("roi", groups.mean().reindex(names).to_numpy())
+            result[name] = ("roi", group_means(region, names, weights, scores[name].values))
             result.coords[f"n_{name}"] = ("roi", counts)
             reason = np.where((reason == "") & (counts == 0), why, reason)
     return mark_simulated(result.assign_coords(reason=("roi", reason)), mapping, scores)
-
-
-def _positions_in(mapping: xr.Dataset, scores: xr.Dataset) -> np.ndarray:
-    """Where each scored pair is along the mapping's `pair`."""
-    if not isinstance(scores, xr.Dataset) or "n_images" not in scores.attrs:
-        raise TypeError("scores must be the Dataset that nt.score gives on held-out images.")
-    own, given = (
-        pd.MultiIndex.from_arrays([data[f"pair_{side}"].values for side in SIDES])
-        for data in (mapping, scores)
-    )
-    return find_labels(
-        given,
-        own,
-        lambda absent: (
-            f"{len(absent):,} of the {len(given):,} scored pairs are not in this mapping. Give "
-            "the mapping that nt.score was given."
-        ),
-    )

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from neurotopo.mapping.assign import assign
@@ -22,6 +21,7 @@ from neurotopo.schema.mappings import (
 from neurotopo.schema.options import examples, require_count
 from neurotopo.schema.responses import image_order, mark_simulated, same_images, single_subject
 from neurotopo.schema.standardize import USABLE, reasons_unusable
+from neurotopo.schema.weights import group_means, weights_of
 
 _UNIT_COORDS = ("layer", "channel", "row", "col")
 
@@ -113,11 +113,13 @@ def network_shares(mapping: xr.Dataset) -> xr.DataArray:
     network_of = region_names(mapping[f"{side}_network"].values)
     regions = regions_of(mapping, other_side(side))
     names, networks = region_order(regions), list(dict.fromkeys(network_of.tolist()))
-    counts = pd.crosstab(
-        regions[pair_indices(mapping, other_side(side))], network_of[pair_indices(mapping, side)]
+    voxels, chosen = (
+        pair_indices(mapping, other_side(side)),
+        network_of[pair_indices(mapping, side)],
     )
-    counts = counts.reindex(index=names, columns=networks, fill_value=0).to_numpy()
-    n_matched, pool = counts.sum(axis=1), network_of[took_part(mapping, side)]
+    shares = group_means(regions[voxels], names, weights_of(mapping), chosen[:, None] == networks)
+    n_matched = np.array([np.count_nonzero(regions[np.unique(voxels)] == name) for name in names])
+    pool = network_of[took_part(mapping, side)]
     coords = {
         "roi": names,
         "network": networks,
@@ -125,7 +127,6 @@ def network_shares(mapping: xr.Dataset) -> xr.DataArray:
         "reason": ("roi", np.where(n_matched > 0, "", "no matched point")),
         "chance": ("network", [np.mean(pool == name) for name in networks]),
     }
-    shares = counts / np.where(n_matched > 0, n_matched, np.nan)[:, None]
     return mark_simulated(xr.DataArray(shares, coords, ("roi", "network"), name="share"), mapping)
 
 

@@ -11,6 +11,7 @@ def map_command(
     target: Annotated[Path, typer.Argument(help="The same, with the same images.")],
     out: Annotated[Path, typer.Option(help="The folder for the mapping, figures and summary.")],
     smooth: Annotated[bool, typer.Option("--smooth", help="Use the smoothness prior.")] = False,
+    soft: Annotated[bool, typer.Option("--soft", help="Match softly, not one to one.")] = False,
     radius: Annotated[
         float | None, typer.Option(help="The prior's radius on both sides, in mm.")
     ] = None,
@@ -72,7 +73,7 @@ def map_command(
         bool, typer.Option("--overwrite", help="Replace earlier results.")
     ] = False,
 ) -> None:
-    """Map SOURCE one to one onto TARGET; write the mapping, maps, figures and a summary."""
+    """Map SOURCE onto TARGET; write the mapping, maps, figures and a summary."""
     from neurotopo.commands.map_folder import map_to_folder
     from neurotopo.mapping.costs.budget import Budget
 
@@ -85,6 +86,8 @@ def map_command(
     prior = {name: value for name, value in given.items() if value is not None}
     if prior and not smooth:
         raise ValueError("The radii, --cutoff and --max-iter belong to the prior. Add --smooth.")
+    if smooth and soft:
+        raise ValueError("Soft matching has no prior. Give --smooth or --soft.")
     Budget.of(memory, device)  # refused before any file is read
     if dims and not (_is_array(source) or _is_array(target)):
         raise ValueError("--dims is for array files, and neither side is one.")
@@ -108,6 +111,7 @@ def map_command(
         out,
         files={"source": source, "target": target},
         prior=prior if smooth else None,
+        is_soft=soft,
         test_fraction=test_fraction,
         shuffle_seed=shuffle_seed,
         overwrite=overwrite,

@@ -15,6 +15,7 @@ from neurotopo.datasets.files.export import export_map
 from neurotopo.mapping.assign import assign
 from neurotopo.mapping.score import score
 from neurotopo.mapping.smooth import assign_smooth
+from neurotopo.mapping.soft import soft_match
 from neurotopo.plot.cortex.flatmap import plot_flatmap
 from neurotopo.plot.sheet import plot_sheet
 from neurotopo.plot.volume import plot_volume
@@ -25,6 +26,7 @@ from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.independence.splits import hold_out
 from neurotopo.schema.mappings import SIDES, Side, other_side, pair_indices, regions_of, side_of
 from neurotopo.schema.responses import is_simulated, same_images, single_subject
+from neurotopo.schema.weights import mean_r
 from neurotopo.store import is_store, save
 
 _OUTPUTS = ("mapping.zarr", "scores.zarr", "flatmap.png", "sheet.png", "volume.png", "summary.txt")
@@ -38,6 +40,7 @@ def map_to_folder(
     *,
     files: dict[str, Path],
     prior: dict[str, Any] | None = None,
+    is_soft: bool = False,
     test_fraction: float = 0.2,
     shuffle_seed: int | None = None,
     overwrite: bool = False,
@@ -65,7 +68,7 @@ def map_to_folder(
     )
     out.mkdir(parents=True, exist_ok=True)
 
-    algorithm = assign if prior is None else assign_smooth
+    algorithm = soft_match if is_soft else assign if prior is None else assign_smooth
     mapping = algorithm(fit[0], fit[1], **(prior or {}), **resources)
     scores = score(mapping, *test) if test_fraction else None
 
@@ -103,7 +106,12 @@ def summarize(
         rows.append(("", "each frame shows something new; if stimuli repeat, give --labels"))
     if not dependence.run.any():
         rows.append(("", "all frames are of one run; if not, give --runs"))
-    rows.append(("Pairs", f"{mapping.sizes['pair']:,}"))
+    rows.append(
+        (
+            "Pairs",
+            f"{mapping.sizes['pair']:,}" + ", soft; means are by weight" * ("weight" in mapping),
+        )
+    )
     if "forced" in mapping:
         radii = " and ".join(f"{mapping.attrs[f'{side}_radius']:.3g}" for side in SIDES)
         stopped = f"{mapping.sizes['iteration']} iterations (stopped by: {mapping.stop_reason})"
@@ -116,9 +124,7 @@ def summarize(
                 f"{mapping.n_still_changing:,} pairs ({share:.0%}) in the last iteration",
             )
         )
-    rows.append(
-        ("Fitted r", f"{float(mapping.r.mean()):.4f} (mean; {mapping.sizes['image']:,} images)")
-    )
+    rows.append(("Fitted r", f"{mean_r(mapping):.4f} (mean; {mapping.sizes['image']:,} images)"))
     if scores is None:
         rows.append(("Held-out r", "not measured: no images were held out"))
     else:
@@ -126,9 +132,9 @@ def summarize(
         counts = f"{scores.n_images:,} {which}, {int(scores.r.count()):,} pairs"
         if n_between := len(dependence.images) - mapping.sizes["image"] - scores.n_images:
             counts += f"; {n_between:,} next to them were not fitted"
-        rows.append(("Held-out r", f"{float(scores.r.mean()):.4f} (mean; {counts})"))
+        rows.append(("Held-out r", f"{mean_r(scores):.4f} (mean; {counts})"))
         if "r_normalized" in scores:
-            rows.append(("  over ceiling", f"{float(scores.r_normalized.mean()):.4f}"))
+            rows.append(("  over ceiling", f"{mean_r(scores, 'r_normalized'):.4f}"))
     if all(f"{side}_roi" in mapping.coords for side in SIDES):
         source_names, target_names = (set(regions_of(mapping, side)) - {""} for side in SIDES)
         if source_names & target_names:

@@ -19,6 +19,7 @@ from neurotopo.mapping.population import (
 )
 from neurotopo.mapping.prior.candidates import UNMATCHED
 from neurotopo.mapping.solver.solve import solve
+from neurotopo.mapping.solver.transport import transport
 from neurotopo.runtime.progress import in_memory
 from neurotopo.schema.independence.dependence import WHEN, Dependence, on_images, sample_of
 from neurotopo.schema.independence.splits import recorded
@@ -62,8 +63,8 @@ class Problem:
         return self._oriented(target_at[targets], source_at[source_of[targets]])
 
     def _oriented(self, targets: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(rows, columns), since the solver's rows are the smaller side; and back again."""
-        are_rows = len(self.target_order) <= len(self.source_order)
+        """(rows, columns), and back again."""
+        are_rows = len(self.target_order) == self.costs.shape[0]
         return (targets, sources) if are_rows else (sources, targets)
 
     def as_mapping(
@@ -72,9 +73,29 @@ class Problem:
         """Pairs are in the order of their target labels."""
         targets = np.flatnonzero(source_of != UNMATCHED)
         r = self.costs.at(*self.cells(source_of))
+        return self._labelled(
+            source_of[targets], targets, {"r": ("pair", r), **(variables or {})}, attrs
+        )
+
+    def soft_mapping(self, progress: bool) -> xr.Dataset:
+        """The costs must be in the order of the labels."""
+        attrs, (n_rows, n_columns) = {"algorithm": "soft_match"}, self.costs.shape
+        if n_rows == n_columns:
+            equal = {"weight": ("pair", np.full(n_rows, 1 / n_rows))}
+            return self.as_mapping(self.solve(progress=progress), attrs, equal)
+        rows, columns, weights, _ = transport(self.costs, progress=progress)
+        targets, sources = self._oriented(rows, columns)
+        order = np.lexsort((sources, targets))
+        values = {"r": self.costs.at(rows[order], columns[order]), "weight": weights[order]}
+        variables = {name: ("pair", each) for name, each in values.items()}
+        return self._labelled(sources[order], targets[order], variables, attrs)
+
+    def _labelled(
+        self, sources: np.ndarray, targets: np.ndarray, variables: dict, attrs: dict[str, Any]
+    ) -> xr.Dataset:
         coords, attrs = dict(self.images.variables), attrs | self.images.attrs
         indexes = dict(self.images.xindexes)
-        for side, paired in zip(SIDES, (source_of[targets], targets), strict=True):
+        for side, paired in zip(SIDES, (sources, targets), strict=True):
             population = getattr(self, side)
             own = population.coords
             coords |= own.variables
@@ -84,9 +105,7 @@ class Problem:
             attrs[f"{side}_dim"] = population.dim
         if is_simulated(self.source.points, self.target.points):
             coords["simulated"] = xr.Variable((), True)
-        return xr.Dataset(
-            {"r": ("pair", r), **(variables or {})}, xr.Coordinates(coords, indexes), attrs
-        )
+        return xr.Dataset(variables, xr.Coordinates(coords, indexes), attrs)
 
 
 def needs_of(source: xr.DataArray, target: xr.DataArray, prior: float = 0.0) -> Needs:

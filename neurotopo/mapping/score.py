@@ -39,7 +39,8 @@ def score(
     -------
     A Dataset on `pair`. `r` is NaN where a partner is constant or has a missing value on these
     images. Given `ncsnr` and `n_repeats`, `r_normalized` is r over the square root of the noise
-    ceiling, not clipped, and NaN where the ceiling is zero.
+    ceiling, not clipped, and NaN where the ceiling is zero. A soft mapping's `weight` comes along,
+    for `mean_r`.
 
     Examples
     --------
@@ -75,6 +76,8 @@ def score(
     scores = xr.Dataset(
         {"r": ("pair", r)}, coords, {"n_images": len(images), "assumed": dependence.describe()}
     )
+    if "weight" in mapping:
+        scores["weight"] = mapping["weight"].variable
     if with_ncsnr:
         side = ceiling or with_ncsnr[-1]
         limit = np.sqrt(noise_ceiling(sides[side]).values[paired[side]])

@@ -10,7 +10,7 @@ from tqdm.dask import TqdmCallback
 _STYLE: dict[str, Any] = {"delay": 2.0, "mininterval": 0.5, "miniters": 0, "leave": False}
 
 
-def progress_bar(description: str, total: int, *, unit: str, show: bool = True) -> tqdm:
+def progress_bar(description: str, total: int | None, *, unit: str, show: bool = True) -> tqdm:
     return tqdm(desc=description, total=total, unit=unit, disable=not show, **_STYLE)
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from neurotopo.schema.labels import find_labels, labels_of, region_names
 from neurotopo.schema.options import examples, require_choice
 from neurotopo.schema.responses import POINT_DIMS, mark_simulated
+from neurotopo.schema.weights import heaviest, shares, weighted_means, weights_of
 
 Side = Literal["source", "target"]
 
@@ -84,16 +85,43 @@ def regions_of(mapping: xr.Dataset, side: Side) -> np.ndarray:
     return region_names(np.broadcast_to(names, mapping.sizes[side]))
 
 
+def places_of_pairs(mapping: xr.Dataset, pairs: xr.Dataset | xr.DataArray) -> np.ndarray:
+    """Where each of these pairs is along the mapping's `pair`."""
+    if not all(f"pair_{side}" in pairs.coords for side in SIDES):
+        if pairs.sizes.get("pair") != mapping.sizes["pair"]:
+            raise ValueError(
+                f"Without labels, values must be of all {mapping.sizes['pair']:,} pairs."
+            )
+        return np.arange(mapping.sizes["pair"])
+    own, given = (
+        pd.MultiIndex.from_arrays([data[f"pair_{side}"].values for side in SIDES])
+        for data in (mapping, pairs)
+    )
+    return find_labels(
+        given,
+        own,
+        lambda absent: (
+            f"{len(absent):,} of the {len(given):,} scored pairs are not in this mapping. Give "
+            "the mapping that nt.score was given."
+        ),
+    )
+
+
 def on_side(mapping: xr.Dataset, side: Side, values: xr.DataArray) -> np.ndarray:
-    """Values on `pair`, or on this side's points, placed by label along the side."""
+    """Values on `pair`, or on this side's points, placed by label along the side.
+
+    A point in several pairs gets their weighted mean, or the text or integer of most weight.
+    """
     dim = dim_of(mapping, side)
     if values.dims == ("pair",):
-        labels = (values if f"pair_{side}" in values.coords else mapping)[f"pair_{side}"].values
-    elif values.dims in ((dim,), (side,)):
-        labels = values[values.dims[0]].values
-    else:
+        pairs = places_of_pairs(mapping, values)
+        owners, weights = pair_indices(mapping, side)[pairs], weights_of(mapping)[pairs]
+        matrix = shares(owners, np.arange(len(pairs)), weights, mapping.sizes[side], len(pairs))
+        return (weighted_means if values.dtype.kind == "f" else heaviest)(matrix, values.values)
+    if values.dims not in ((dim,), (side,)):
         raise ValueError(f"Values must be on 'pair' or '{dim}', but are on {values.dims}.")
     numbers_or_text = values.values.astype(float if values.dtype.kind in "biuf" else object)
+    labels = values[values.dims[0]].values
     return pd.Series(numbers_or_text, labels).reindex(mapping[side].values).to_numpy()
 
 

@@ -15,6 +15,7 @@ from neurotopo.schema.labels import find_labels
 from neurotopo.schema.mappings import SIDES, Side, check_mapping, dim_of, rows_of, took_part
 from neurotopo.schema.options import examples
 from neurotopo.schema.responses import image_coords, single_subject
+from neurotopo.schema.weights import weights_of
 from neurotopo.store.digests import digest
 
 Mappings: TypeAlias = xr.Dataset | Sequence[xr.Dataset]
@@ -159,14 +160,17 @@ def _as_mapped(
 
 
 def _require_whole(mapping: xr.Dataset) -> None:
-    if mapping.attrs.get("algorithm") not in ("assign", "assign_smooth") or "image" not in mapping:
+    algorithm = mapping.attrs.get("algorithm")
+    if algorithm not in ("assign", "assign_smooth", "soft_match") or "image" not in mapping:
         raise ValueError(
             "This mapping does not record its algorithm and images, so it cannot be run again. "
-            "Give it as nt.assign or nt.assign_smooth returned it."
+            "Give it as nt.assign, nt.assign_smooth or nt.soft_match returned it."
         )
     n_pairs = min(np.count_nonzero(took_part(mapping, side)) for side in SIDES)
-    if mapping.sizes["pair"] != n_pairs:
+    total = weights_of(mapping).sum()
+    if abs(total - (1 if algorithm == "soft_match" else n_pairs)) > 1e-12:
+        whole = "weight" if algorithm == "soft_match" else f"{n_pairs:,} pairs"
         raise ValueError(
-            f"This mapping has {mapping.sizes['pair']:,} of its {n_pairs:,} pairs. Give the whole "
+            f"This mapping has {total:,.12g} of its {whole}. Give the whole "
             "one, and select pairs inside the metric, so that the nulls are treated alike."
         )

@@ -112,9 +112,8 @@ class NullModel:
             options = {name: mapping.attrs[name] for name in Prior.OPTIONS}
             self.prior = Prior(self.points["source"], self.points["target"], **options)
         sizes = [mapping.sizes[dim] for dim in (*SIDES, "image")]
-        self.needs = Needs(
-            sizes[0], sizes[1], sizes[2], self.prior.bytes_needed() if self.prior else 0
-        )
+        prior = self.prior.bytes_needed() if self.prior else 0
+        self.needs = Needs(sizes[0], sizes[1], sizes[2], prior, is_soft="weight" in mapping)
         self.window, self.sets = None, []
         if "images" in nulls and dependence.is_serial:
             self.window = SlidingWindow.of(dependence)
@@ -186,6 +185,8 @@ class NullModel:
         del sides
         if self.prior:
             return self.prior.solve(problem, progress=progress)
+        if self.needs.is_soft:
+            return problem.soft_mapping(progress)
         return problem.as_mapping(problem.solve(progress=progress), {"algorithm": "assign"})
 
     def _with_places_shuffled(self, index: int, common: Any, progress: bool) -> xr.Dataset:

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from scipy.special import entr
 
 _SIGMAS_OF_REACH = 3
+Measure = Callable[[np.ndarray, np.ndarray], float]  # of some points' indices and weights
 
 
 def extent(points: np.ndarray) -> float:
@@ -56,8 +57,8 @@ def count_patches(is_set: np.ndarray, min_pixels: float) -> int:
     return int(np.count_nonzero(np.bincount(patches.ravel())[1:] >= min_pixels - 1e-9))
 
 
-def histogram_entropy(maps: Sequence[np.ndarray], n_bins: int) -> Callable[[np.ndarray], float]:
-    """A function from point indices to the entropy of their histogram."""
+def histogram_entropy(maps: Sequence[np.ndarray], n_bins: int) -> Measure:
+    """The entropy of the points' histogram."""
     cells = []
     for number, points in enumerate(maps):
         bins = [
@@ -66,36 +67,45 @@ def histogram_entropy(maps: Sequence[np.ndarray], n_bins: int) -> Callable[[np.n
         ]
         cells.append(np.ravel_multi_index(bins, (n_bins,) * len(bins)) * len(maps) + number)
     cell_of = np.unique(np.concatenate(cells), return_inverse=True)[1]
-    return lambda members: float(entr(np.bincount(cell_of[members]) / len(members)).sum())
+    return lambda some, weights: float(
+        entr(np.bincount(cell_of[some], weights) / weights.sum()).sum()
+    )
 
 
-def neighbour_count(maps: Sequence[np.ndarray], radius: float) -> Callable[[np.ndarray], float]:
-    """A function from point indices to their ordered pairs within `radius` times the extent."""
+def neighbour_count(maps: Sequence[np.ndarray], radius: float) -> Measure:
+    """The points' ordered pairs within `radius` times the extent."""
     points = np.concatenate([points / extent(points) for points in maps])
     map_of = np.repeat(np.arange(len(maps)), [len(points) for points in maps])
 
-    def count(members: np.ndarray) -> float:
-        trees = (KDTree(points[members[map_of[members] == k]]) for k in np.unique(map_of[members]))
-        # On a lattice many pairs lie at exactly the radius, where rounding must not decide.
-        return float(sum(t.count_neighbors(t, radius * (1 + 1e-9)) - t.n for t in trees))
+    def count(members: np.ndarray, weights: np.ndarray) -> float:
+        total = 0.0
+        for own in (map_of[members] == k for k in np.unique(map_of[members])):
+            tree, unequal = KDTree(points[members[own]]), (weights != 1).any()
+            # On a lattice many pairs lie at exactly the radius, where rounding must not decide.
+            total += tree.count_neighbors(
+                tree, radius * (1 + 1e-9), weights=weights[own] if unequal else None
+            )
+        return total - weights @ weights
 
     return count
 
 
 def mean_over_shuffles(
-    measure: Callable[[np.ndarray], float],
+    measure: Measure,
     eligible: Sequence[np.ndarray],
-    sizes: np.ndarray,
+    weights: Sequence[Sequence[np.ndarray]],
     n_shuffles: int,
     seed: int,
 ) -> np.ndarray:
-    """For each row of sizes, the mean measure of that many points drawn from each of `eligible`."""
-    rng, total = np.random.default_rng(seed), np.zeros(len(sizes))
+    """For each row of (row, map) weights, the mean measure with them on random eligible points."""
+    rng, total = np.random.default_rng(seed), np.zeros(len(weights))
     for _ in range(n_shuffles):
         orders = [rng.permutation(own) for own in eligible]
-        for number, counts in enumerate(sizes):
-            drawn = np.concatenate([order[:n] for order, n in zip(orders, counts, strict=True)])
-            total[number] += measure(drawn) if len(drawn) else np.nan
+        for number, row in enumerate(weights):
+            drawn = np.concatenate(
+                [order[: len(own)] for order, own in zip(orders, row, strict=True)]
+            )
+            total[number] += measure(drawn, np.concatenate(row)) if len(drawn) else np.nan
     return total / n_shuffles
 
 

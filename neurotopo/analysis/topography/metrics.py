@@ -24,6 +24,7 @@ from neurotopo.schema.mappings import (
 )
 from neurotopo.schema.options import require_choice, require_count, require_fraction
 from neurotopo.schema.responses import mark_simulated
+from neurotopo.schema.weights import shares, weights_of
 
 
 def count_clusters(
@@ -75,10 +76,12 @@ def count_clusters(
             way_out="Use fewer pixels.",
         )
         here = regions.map_of == number
-        indicators = [regions.region[here] == name for name in regions.names]
         width = sigma * clustering.extent(points)
         means = clustering.smoothed(
-            points, np.array([*indicators, regions.is_counted[here]], float), width, n_pixels
+            points,
+            np.array([*regions.share[:, here], regions.is_counted[here]], float),
+            width,
+            n_pixels,
         )
         on_map = np.ones(means.shape[1:], bool)
         if not regions.is_sheet:
@@ -118,9 +121,9 @@ def spatial_entropy(
     require_count("seed", seed, minimum=0)
     regions = _RegionMap.of(mapping, layout, unmatched)
     entropy = clustering.histogram_entropy(regions.maps, n_bins)
-    observed = [entropy(members) if len(members) else np.nan for members in regions.members]
+    observed = [entropy(some, own) if len(some) else np.nan for some, own in regions.members]
     shuffled = clustering.mean_over_shuffles(
-        entropy, regions.eligible, regions.sizes, n_shuffles, seed
+        entropy, regions.eligible, regions.weights, n_shuffles, seed
     )
     parameters = dict(n_bins=n_bins, n_shuffles=n_shuffles, seed=seed)
     return regions.labelled(_ratio(observed, shuffled), "entropy", parameters)
@@ -154,14 +157,18 @@ def ripley_k(
     regions = _RegionMap.of(mapping, layout, unmatched)
     count = clustering.neighbour_count(regions.maps, radius)
     if n_shuffles is None:
-        sizes, n = regions.sizes, np.array([len(own) for own in regions.eligible])
-        density = np.array([count(own) for own in regions.eligible]) / np.maximum(n * (n - 1), 1)
-        shuffled = sizes * (sizes - 1) @ density
+        density = [
+            count(own, np.ones(len(own))) / max(len(own) * (len(own) - 1), 1)
+            for own in regions.eligible
+        ]
+        shuffled = (
+            np.array([[w.sum() ** 2 - w @ w for w in row] for row in regions.weights]) @ density
+        )
     else:
         shuffled = clustering.mean_over_shuffles(
-            count, regions.eligible, regions.sizes, n_shuffles, seed
+            count, regions.eligible, regions.weights, n_shuffles, seed
         )
-    ratio = _ratio([count(members) for members in regions.members], shuffled)
+    ratio = _ratio([count(*members) for members in regions.members], shuffled)
     return regions.labelled(
         ratio, "ripley_k", dict(radius=radius, n_shuffles=n_shuffles, seed=seed)
     )
@@ -193,12 +200,14 @@ def smoothness_curve(mapping: xr.Dataset, *, n_bins: int = 10) -> xr.DataArray:
     (sources, source_span), (targets, target_span) = (_paired_space(mapping, s) for s in SIDES)
     placed = np.flatnonzero(np.isfinite(np.hstack([sources.points, targets.points])).all(axis=1))
     edges = np.linspace(0, 1, n_bins + 1)
+    owners, weights = pair_indices(mapping, "target"), weights_of(mapping)
+    owners, weights = owners[placed], (weights / np.bincount(owners, weights)[owners])[placed]
     counts, sums = binned_distances(
-        targets.take(placed), sources.take(placed), edges[1:-1] * target_span
+        targets.take(placed), sources.take(placed), edges[1:-1] * target_span, owners, weights
     )
     coords = {
         "target_distance": ((edges[1:] + edges[:-1]) / 2).round(12),
-        "n_pairs": ("target_distance", counts),
+        "n_pairs": ("target_distance", counts.round().astype(np.int64)),
         "reason": ("target_distance", np.where(counts > 0, "", "no pair at this distance")),
         "chance": _ratio(sums.sum() / source_span, counts.sum()),
     }
@@ -214,13 +223,13 @@ def smoothness_curve(mapping: xr.Dataset, *, n_bins: int = 10) -> xr.DataArray:
 
 @dataclass(frozen=True)
 class _RegionMap:
-    """The placed points of the layout side, each with its partner's region."""
+    """The placed points of the layout side, each with its partners' regions."""
 
     mapping: xr.Dataset
     names: list[str]
     maps: list[np.ndarray]  # one to a hemisphere or layer
     map_of: np.ndarray
-    region: np.ndarray
+    share: np.ndarray  # (region, point): of the point's weight
     is_counted: np.ndarray
     eligible: list[np.ndarray]  # for each map, the points that a shuffle may choose
     is_sheet: bool
@@ -238,8 +247,11 @@ class _RegionMap:
         if not (names := region_order(partner_regions)):
             raise ValueError(f"The {other_side(side)}'s 'roi' is empty everywhere. Name regions.")
         paired = pair_indices(mapping, side)
-        region = np.zeros(len(positions), partner_regions.dtype)
-        region[paired] = partner_regions[pair_indices(mapping, other_side(side))]
+        region = partner_regions[pair_indices(mapping, other_side(side))]
+        matrix = shares(
+            paired, np.arange(len(paired)), weights_of(mapping), len(positions), len(paired)
+        )
+        share = (matrix @ (region[:, None] == names)).T
         is_counted = np.isin(np.arange(len(positions)), paired) | (unmatched == "keep")
 
         # Ordered by place, so that the shuffles depend on neither the labels nor their order.
@@ -258,7 +270,7 @@ class _RegionMap:
             names,
             maps,
             map_of,
-            region[order],
+            share[:, order],
             is_counted[order],
             [np.flatnonzero(may_be_drawn & (map_of == k)) for k in range(len(maps))],
             is_sheet="unit" in points.dims,
@@ -266,18 +278,19 @@ class _RegionMap:
         )
 
     @property
-    def members(self) -> list[np.ndarray]:
-        return [np.flatnonzero(self.region == name) for name in self.names]
+    def members(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(np.flatnonzero(own), own[own > 0]) for own in self.share]
 
     @property
-    def sizes(self) -> np.ndarray:
-        """(region, map) counts. A shuffle keeps them, as a region may just prefer one layer."""
-        return np.array(
-            [np.bincount(self.map_of[m], minlength=len(self.maps)) for m in self.members]
-        )
+    def weights(self) -> list[list[np.ndarray]]:
+        """By region and map. A shuffle keeps them there, as a region may just prefer one layer."""
+        return [
+            [own[self.map_of[some] == k] for k in range(len(self.maps))]
+            for some, own in self.members
+        ]
 
     def labelled(self, values: np.ndarray, name: str, parameters: dict[str, Any]) -> xr.DataArray:
-        n_points = self.sizes.sum(axis=1)
+        n_points = np.count_nonzero(self.share, axis=1)
         is_empty = n_points == 0
         reason = np.select(
             [is_empty, np.isnan(values)], ["no partner on the map", "too few partners"], ""

@@ -16,6 +16,7 @@ from neurotopo.schema.options import as_bytes
 Memory: TypeAlias = str | float | None
 
 _BYTES_PER_POINT, _BYTES_PER_LISTED = 600, 12
+_BYTES_PER_SOFT_ROW = 4_000  # for the network simplex and its pairs
 _BYTES_PER_IMAGE = 20_000  # to measure, on a sample of points, whether the images are a time series
 _LEAST_BLOCK_ROWS, _BLOCK_ROWS = 32, 512
 
@@ -29,6 +30,7 @@ class Needs:
     n_images: int
     prior: float = 0.0  # its candidate sets; 0 without one
     reading: float = 0.0
+    is_soft: bool = False  # which makes the larger side the rows
 
     @property
     def matrix(self) -> float:
@@ -56,7 +58,8 @@ class Needs:
         return max(self.reading, _BYTES_PER_IMAGE * self.n_images)
 
     def _solving(self, capacity: int) -> float:
-        lists = _BYTES_PER_LISTED * capacity * min(self.n_sources, self.n_targets)
+        n_rows = (max if self.is_soft else min)(self.n_sources, self.n_targets)
+        lists = (_BYTES_PER_LISTED * capacity + _BYTES_PER_SOFT_ROW * self.is_soft) * n_rows
         return lists + _BYTES_PER_POINT * (self.n_sources + self.n_targets) + self.prior
 
 
@@ -65,10 +68,11 @@ class Engine:
     holds: bool
     block_rows: int
     device: Any
+    is_soft: bool = False
 
     def costs(self, source: np.ndarray, target: np.ndarray, progress: bool) -> Costs:
-        """−r of standardised sides. The rows are the targets, unless the sources are fewer."""
-        rows, columns = sorted([target, source], key=len)
+        """−r of standardised sides. Of equal sides, the targets are the rows."""
+        rows, columns = sorted([target, source], key=len, reverse=self.is_soft)
         products = Recomputed(rows, columns, self.block_rows)
         if self.device is not None:
             from neurotopo.mapping.costs.device import OnDevice
@@ -118,6 +122,5 @@ class Budget:
             # With many images for few points, the matrix is the smaller.
             is_roomy = needs.held <= free < needs.recomputed(_LEAST_BLOCK_ROWS)
         n_rows = (free - needs.recomputed(0)) / max(needs.block_row, 1)
-        return Engine(
-            bool(is_roomy), int(np.clip(n_rows, _LEAST_BLOCK_ROWS, _BLOCK_ROWS)), self.device
-        )
+        block_rows = int(np.clip(n_rows, _LEAST_BLOCK_ROWS, _BLOCK_ROWS))
+        return Engine(bool(is_roomy), block_rows, self.device, needs.is_soft)

@@ -40,7 +40,7 @@ NO_PRIOR = Allowed(
 class Entries(NamedTuple):
     """A cost is `sign * values[i, j]`, or without values `sign * rows[i] @ columns[j]`."""
 
-    values: np.ndarray  # (row, column) float32 or float64, C order, no more rows than columns
+    values: np.ndarray  # (row, column) float32 or float64, C order
     rows: np.ndarray  # (row, image) standardised
     columns: np.ndarray  # (column, image)
     sign: float

@@ -21,7 +21,7 @@ class InvalidCostError(ValueError):
 class Costs(ABC):
     """Single entries, for kernels, and the shortlists of many rows at once."""
 
-    shape: tuple[int, int]  # with no more rows than columns
+    shape: tuple[int, int]  # an assignment needs no more rows than columns
     capacity: int  # of a shortlist
     rounding = 0.0  # by which a bound is lowered to be safe
     least_batch = 1  # rows to scan

@@ -46,6 +46,14 @@ def empty_shortlists(n_rows: int, capacity: int) -> Shortlists:
     )
 
 
+def sample_of_values(lists: Shortlists, prices: np.ndarray) -> np.ndarray:
+    """(row, capacity) for a few hundred rows, with NaN beyond each list's end."""
+    sample = slice(None, None, 1 + len(lists.length) // 256)
+    in_use = np.arange(lists.columns.shape[1]) < lists.length[sample, None]
+    columns = np.where(in_use, lists.columns[sample], 0)
+    return np.where(in_use, lists.costs[sample], np.nan) + prices[columns]
+
+
 def new_scratch(n_columns: int) -> Scratch:
     n_pieces = 3 * n_words(n_columns)  # a row's three sets may overlap
     return Scratch(

@@ -14,6 +14,7 @@ from neurotopo.mapping.costs.shortlists import (
     empty_shortlists,
     least_values,
     new_scratch,
+    sample_of_values,
     scan_work,
 )
 from neurotopo.mapping.solver.auction import bid
@@ -110,10 +111,7 @@ class _Solver:
 
     def _typical_spread(self) -> float:
         """The median range of values in a shortlist, counting as 0 where most of them tie."""
-        sample = slice(None, None, 1 + len(self.rows) // 256)
-        in_use = np.arange(self.costs.capacity) < self.lists.length[sample, None]
-        columns = np.where(in_use, self.lists.columns[sample], 0)
-        values = np.where(in_use, self.lists.costs[sample], np.nan) + self.matching.prices[columns]
+        values = sample_of_values(self.lists, self.matching.prices)
         with np.errstate(over="ignore"):
             steps = np.diff(np.sort(values, axis=1), axis=1)
             is_mostly_ties = (steps == 0).sum(axis=1) > 3 * (steps > 0).sum(axis=1)

@@ -1,4 +1,4 @@
-"""One-to-one mappings, between brains and from brains to models, with their measures and nulls."""
+"""Mappings between brains and from brains to models, with their measures and nulls."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -34,7 +34,7 @@ from neurotopo.study.responses import Activations, Brain, Responses
 from neurotopo.study.settings import Names, Settings, blaming, each_once, one_or_more
 from neurotopo.study.splits import only_images, plan_splits
 
-Algorithm = Literal["assign", "assign_smooth"]
+Algorithm = Literal["assign", "assign_smooth", "soft_match"]
 Algorithms = Annotated[list[Algorithm], BeforeValidator(one_or_more), AfterValidator(each_once)]
 
 CONDITION = ["analysis", "algorithm", "network"]
@@ -107,12 +107,10 @@ class BrainToBrain(Options):
         cost = partial(mapping_cost, n_sources, n_targets, n_fit, n_iterations)
         size = 4.0 * (n_sources + n_targets) * (n_fit + n_test)
         scoring = Cost(2 * size, 0.2 + 1e-8 * n_sources * n_targets + size / BYTES_PER_SECOND)
-        fits = []
+        fits, parameters = [], {"prior": options, "is_soft": tags["algorithm"] == "soft_match"}
         for number, split in enumerate(splits):
             inputs, own = sides | {"split": split}, tags | {"split": number}
-            fits.append(
-                plan.add(Task(mapping, f"map {title}", {"prior": options}, inputs, cost()), own)
-            )
+            fits.append(plan.add(Task(mapping, f"map {title}", parameters, inputs, cost()), own))
             inputs = inputs | {"mapping": fits[-1]}
             plan.add(Task(measure, f"measure {title}", {"seed": seed}, inputs, scoring), own)
 
@@ -194,12 +192,17 @@ def memory_for(source: xr.DataArray, target: xr.DataArray, is_smooth: bool) -> f
 
 
 def mapping(
-    out: Path, source: xr.DataArray, target: xr.DataArray, split: xr.DataArray, prior: dict | None
+    out: Path,
+    source: xr.DataArray,
+    target: xr.DataArray,
+    split: xr.DataArray,
+    prior: dict | None,
+    is_soft: bool,
 ) -> xr.Dataset:
     source, target = only_images(source, ~split), only_images(target, ~split)
     options: dict = {"memory": memory_for(source, target, prior is not None), "progress": False}
     if prior is None:
-        return nt.assign(source, target, **options)
+        return (nt.soft_match if is_soft else nt.assign)(source, target, **options)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     return nt.assign_smooth(source, target, **prior, checkpoint=checkpoint, **options)
 
@@ -329,10 +332,12 @@ def _between_brains(
     section = Section(
         "brain_to_brain",
         "Brain to brain",
-        "Each subject is mapped one to one onto each other, on the images that all saw. "
-        "Algorithm 1 uses the responses alone; Algorithm 2 adds the smoothness prior. "
-        "Unrelated brains can exceed the dotted line, which is a region’s share of the sources. So "
-        "correspondence is tested only against mappings with each subject’s images re-paired."
+        "Each subject is mapped onto each other, on the images that all saw. Algorithm 1 pairs "
+        "points one to one by their responses alone; Algorithm 2 adds the smoothness prior. "
+        + "Soft matching shares every point out among partners. "
+        * ("soft_match" in options.algorithms)
+        + "Unrelated brains can exceed the dotted line, which is a region’s share of the sources. "
+        "So correspondence is tested only against mappings with each subject’s images re-paired."
         + NO_NULLS
         * tested.empty,
         files={"correspondence": tested},
@@ -359,7 +364,7 @@ def _between_brains(
         )
     )
     published = ("56.5 ± 0.7", "62.6 ± 0.7", "58.8 ± 0.4")
-    plain, smooth = (where(rows, algorithm=algorithm) for algorithm in ALGORITHMS)
+    plain, smooth = (where(rows, algorithm=algorithm) for algorithm in ("assign", "assign_smooth"))
     section.beside_streams("Correspondence, Algorithm 1, %", published, plain, 100)
     overall = mean_as_text(smooth, 100)
     section.published.append(
@@ -372,7 +377,8 @@ def _between_brains(
     if rows["algorithm"].nunique() > 1:
         within = ["algorithm", "roi"] if rows["roi"].nunique() > 1 else ["algorithm"]
         test = partial(nt.repeated_anova, rows, "value", within=within)
-        section.test("Correspondence by algorithm", "", test, {"algorithm": "F(1, 7) = 670.9"})
+        paper = {} if "soft_match" in options.algorithms else {"algorithm": "F(1, 7) = 670.9"}
+        section.test("Correspondence by algorithm", "", test, paper)
     return section
 
 

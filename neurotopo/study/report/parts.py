@@ -13,7 +13,11 @@ from neurotopo.schema.labels import STREAMS
 from neurotopo.study.report.results import as_array, where
 
 FINZI, GOPNARAYAN = "Finzi et al. 2022 (NSD)", "Gopnarayan et al. 2022 (vim-1)"
-ALGORITHMS = {"assign": "Algorithm 1", "assign_smooth": "Algorithm 2"}
+ALGORITHMS = {
+    "assign": "Algorithm 1",
+    "assign_smooth": "Algorithm 2",
+    "soft_match": "Soft matching",
+}
 NO_NULLS = " That needs null_replicates above 0."
 _STATISTICS = ("t", "w", "F", "q")
 
