@@ -22,6 +22,7 @@ from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 _VALUES_PER_FIT = 2**22
 _ENTITY = re.compile(r"(?:^|_)(sub|ses|task|run)-0*([a-zA-Z0-9]+)")
+_RISE_SECONDS = 4.0  # before which a response is too small to be measured
 _LARGEST_CONDITION_NUMBER = 1e8
 
 
@@ -65,7 +66,7 @@ def estimate_responses(
 
     Returns
     -------
-    (voxel, image) responses, with `run` and `stimulus` unless `per="condition"`. A voxel that is
+    (voxel, image) responses, with `run`, and with `stimulus` where labels repeat. A voxel that is
     constant or has a missing value in a run is NaN there.
     """
     require_choice("per", per, ("trial", "run", "condition"))
@@ -167,11 +168,12 @@ def _design(
     """(frame, regressor), with the events' first."""
     from nilearn.glm.first_level import make_first_level_design_matrix
 
-    if len(late := trials[trials["onset"] >= times[-1]]):
+    earliest = trials.groupby("trial_type")["onset"].transform("min")
+    if len(late := trials[(trials["onset"] >= times[-1]) | (earliest > times[-1] - _RISE_SECONDS)]):
         raise ValueError(
             f"Row {late['row'].iloc[0]} of {table.name} begins at {late['onset'].iloc[0]:g} s, but "
-            f"the last frame is at {times[-1]:g} s. Check that both are in seconds and of one run, "
-            "or remove the events that were not scanned."
+            f"the last frame is at {times[-1]:g} s, too early for its response. Check that both "
+            "are in seconds and of one run, or remove the events at the very end."
         )
     with warnings.catch_warnings(action="ignore"):  # of impulses, and of what is refused below
         design = make_first_level_design_matrix(

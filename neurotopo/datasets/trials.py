@@ -51,6 +51,14 @@ def zscore_runs(responses: xr.DataArray, *, by: str = "run") -> xr.DataArray:
     >>> nt.zscore_runs(raw).values
     array([[-1.,  1., nan, nan]], dtype=float32)
     """
+    if by in getattr(responses, "coords", ()) and "subject" in responses[by].dims:
+        each = [
+            zscore_runs(responses.isel(subject=k), by=by) for k in range(responses.sizes["subject"])
+        ]
+        values = xr.Variable.concat([own.variable for own in each], "subject").transpose(
+            *responses.dims
+        )
+        return responses.copy(data=values.data).assign_attrs(zscored_by=by)
     codes, runs = _groups(responses, by)
     if (is_single := np.bincount(codes) < 2).any():
         raise ValueError(

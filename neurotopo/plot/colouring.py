@@ -81,6 +81,10 @@ def color_points(
     else:
         array = _array_to_show(data, color)
         points, values, title = points_of(array), array.values, str(array.name or "")
+        if isinstance(opacity, xr.DataArray):
+            if opacity.dims != array.dims:
+                raise ValueError(f"opacity must be on {array.dims}, but is on {opacity.dims}.")
+            strength = opacity.to_series().reindex(array[array.dims[0]].values).to_numpy(float)
 
     key: dict[str, str] | ScalarMappable
     if values.dtype.kind in "OUST":

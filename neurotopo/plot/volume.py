@@ -12,9 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.transforms import Bbox
 
+from neurotopo.datasets.files.formats.readers import read_scan
+from neurotopo.datasets.files.parsing import one_file
 from neurotopo.plot.colouring import color_points
 from neurotopo.plot.style import NO_VALUE, axes_or_new, note_simulation
-from neurotopo.runtime.paths import PathLike, local_path
+from neurotopo.runtime.paths import PathLike
 from neurotopo.schema.grids import Grid
 from neurotopo.schema.mappings import Side, is_mapping
 from neurotopo.schema.options import require_choice, require_count
@@ -80,7 +82,7 @@ def plot_volume(
             cut_coords=cuts,
             display_mode=direction,
             axes=ax,
-            bg_img=background and str(local_path(background)),
+            bg_img=background and _anatomy(background),
             cmap=ListedColormap(palette),
             vmin=0.5,
             vmax=len(palette) + 0.5,
@@ -88,16 +90,35 @@ def plot_volume(
             resampling_interpolation="nearest",
             colorbar=False,
             black_bg=False,
+            annotate=False,  # its labels would cover a small region
         )
     for k, cut in enumerate(display.axes.values()):
         # nilearn fixes their places, but a legend or the figure's layout may yet move `ax`.
-        place = Bbox.from_bounds((k + 0.05) / len(cuts), 0, 0.9 / len(cuts), 1)
+        place = Bbox.from_bounds((k + 0.05) / len(cuts), 0.04, 0.9 / len(cuts), 0.86)
         cut.ax.set_axes_locator(partial(_within, ax, place))
         cut.ax.set_in_layout(False)
+        caption = f"{direction} = {round(cut.coord)}".replace("-", "−")
+        caption = caption if direction == "x" else f"L   {caption}   R"
+        ax.text(
+            (k + 0.5) / len(cuts),
+            0.99,
+            caption,
+            ha="center",
+            va="top",
+            color="0.3",
+            transform=ax.transAxes,
+        )
     if legend:
         coloring.add_legend(ax)
     note_simulation(ax, data)
     return ax
+
+
+def _anatomy(background: PathLike) -> str:
+    path = one_file(background, "background")
+    if (scan := read_scan(path)).kind != "volume" or scan.values.n_frames != 1:
+        raise ValueError(f"background must be one volume, such as a T1 image, but is {path.name}.")
+    return str(path)
 
 
 def _within(ax: Any, place: Bbox, *_: Any) -> Bbox:

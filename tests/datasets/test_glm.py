@@ -76,6 +76,7 @@ def test_what_would_give_wrong_betas_is_refused(haxby, tmp_path):
     refused("another run", bold, events=events[::-1])
     refused("each of 2 runs", bold)
     refused("in seconds", table=table.assign(onset=1000 * table.onset))
+    refused("too early for its response", table=table.replace({"onset": {265.0: 299.0}}))
     refused("Row 2 .* duration", table=table.assign(duration=np.nan))
     refused("cannot be told apart", table=pd.concat([table, table[:1]]))
     copy = shutil.copy(bold[0], tmp_path / "bold.nii.gz")

@@ -89,3 +89,24 @@ def test_real_subjects_with_their_own_voxels(real_data):
         assert ceiling.r.sel(subject=name).count() == alone.sizes["voxel"]
     mapping = nt.assign(stacked.sel(subject="sub01"), stacked.sel(subject="sub02"))
     np.testing.assert_allclose(mapping.r, nt.assign(own["sub01"], own["sub02"]).r)
+
+
+def test_a_small_subject_and_runs_of_its_own(own):
+    own = {"ann": own["ann"][:100], "bo": own["bo"]}
+    own = {
+        name: each.assign_coords(run=("image", np.arange(60) // 20)) for name, each in own.items()
+    }
+    stacked = nt.stack_subjects(own)
+    assert (
+        nt.assign_smooth(
+            *stacked.transpose("subject", ...), source_radius=20, target_radius=20, max_iter=1
+        ).sizes["pair"]
+        == 100
+    )
+    assert not nt.rdm(stacked).n_left_out.any()
+    alone = nt.zscore_runs(own["bo"])
+    np.testing.assert_allclose(
+        nt.zscore_runs(stacked).sel(subject="bo", voxel=alone.voxel, image=alone.image),
+        alone,
+        atol=1e-5,
+    )

@@ -54,6 +54,9 @@ def rdm(responses: xr.DataArray, *, by: str | None = None, progress: bool = True
         )
     by = None if by == "subject" and "subject" in responses.coords.keys() | responses.dims else by
     names, membership = _groups(responses, dim, by)
+    if "absent" in responses.coords:
+        absent = responses["absent"].variable.transpose("subject", dim, missing_dims="ignore")
+        membership = np.where(absent.values, -1, membership)
     stack = _stack(responses, by, names)
     require_memory(
         8 * len(images) * ((stack.size + 1) * len(images) + 2 * ROWS_PER_STEP),

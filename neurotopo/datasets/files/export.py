@@ -16,7 +16,7 @@ from neurotopo.datasets.files.formats.gifti import write_gifti
 from neurotopo.datasets.files.formats.images import write_mgh, write_nifti
 from neurotopo.datasets.files.formats.readers import read_scan
 from neurotopo.datasets.files.parsing import one_file
-from neurotopo.datasets.files.region_names import color_table_of, format_color_table
+from neurotopo.datasets.files.region_names import color_table_of, format_color_table, is_exported
 from neurotopo.datasets.files.sidecar import describe, format_sidecar, read_sidecar, sidecar_of
 from neurotopo.datasets.files.surfaces import hemisphere_in_name
 from neurotopo.fsaverage import HEMISPHERES, N_VERTICES
@@ -310,6 +310,7 @@ def _write(files: list[_File], content: _Content, overwrite: bool) -> None:
             texts[color_table_of(file.path)] = format_color_table(content.table)
     paths = [file.path for file in files]
     stale = [sidecar_of(path) for path in paths if read_sidecar(path)]
+    stale += filter(is_exported, map(color_table_of, paths))
     if not overwrite and (taken := [path for path in (*paths, *texts, *stale) if path.exists()]):
         raise FileExistsError(f"{taken[0]} exists. Choose another path, or give overwrite=True.")
     with ExitStack() as drafts:

@@ -11,7 +11,12 @@ from neurotopo.datasets.files.formats.readers import read_scan
 from neurotopo.datasets.files.formats.scan import VOLUME, Scan, Sheet
 from neurotopo.datasets.files.formats.stored import Stored
 from neurotopo.datasets.files.regions import Places
-from neurotopo.datasets.files.surfaces import listed_vertices, template_of, without_hemisphere
+from neurotopo.datasets.files.surfaces import (
+    listed_vertices,
+    other_mesh,
+    template_of,
+    without_hemisphere,
+)
 from neurotopo.datasets.files.volumes import require_same_grid, voxel_points
 from neurotopo.fsaverage import N_VERTICES
 from neurotopo.schema.grids import Grid
@@ -76,7 +81,13 @@ def on_surface(scans: list[Scan], hemis: list[str], surface: str | None) -> Layo
         ]
         return xr.Dataset(coords=coords), rows
 
-    return Layout(runs, Places(scans[0].name, start, sheets, grid, template), select)
+    return Layout(
+        runs,
+        Places(
+            scans[0].name, start, sheets, grid, template, "" if template else other_mesh(scans[0])
+        ),
+        select,
+    )
 
 
 def _paired(sides: dict[str, list[Scan]], given: list[Scan]) -> list[list[Scan]]:

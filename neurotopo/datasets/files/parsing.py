@@ -17,8 +17,12 @@ _FETCH = "Fetch its content, as with 'datalad get' or 'git lfs pull'."
 
 def existing_files(given: Paths, name: str = "path") -> list[Path]:
     listed = [given] if isinstance(given, str | os.PathLike) else given
-    if not hasattr(listed, "__iter__") or not (listed := list(listed)):
-        raise TypeError(f"{name} must be a file's path or a list of them, but got {given!r}.")
+    if hasattr(listed, "__iter__") and not (listed := list(listed)):
+        raise ValueError(f"{name} must name one or more files, but is empty.")
+    if not isinstance(listed, list):
+        raise TypeError(
+            f"{name} must be a file's path or a list of them, not a {type(given).__name__}."
+        )
     paths = [local_path(each) for each in listed]
     for each in paths:
         if not each.exists():

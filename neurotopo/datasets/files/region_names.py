@@ -21,6 +21,8 @@ GivenNames: TypeAlias = Names | Sequence[str] | pd.Series | pd.DataFrame | PathL
 _NO_REGION = re.compile(
     r"(.*[^a-z])?(unknown|background|unlabell?ed|unassigned|medial.?wall|\?\?\?)|none", re.I
 )
+_COLOR = re.compile(r"( [\d.]+){3,4}$|^([\d.]+ ){3,}(?=\S*[^\d.\s])")
+_OURS = "# Written by neurotopo\n"
 _CODE_HEADERS, _NAME_HEADERS = ("index", "code", "id", "value"), ("name", "label", "region", "roi")
 
 
@@ -37,7 +39,7 @@ def color_of(code: int) -> tuple[float, float, float, float]:
 
 
 def parse_color_table(content: bytes, file: object) -> dict[int, str]:
-    """FreeSurfer's .ctab: each line starts with a code and a name, which has no spaces."""
+    """FreeSurfer's .ctab: a code and a name on each line, with any colour before or after."""
     with reading(file):
         lines = content.decode("utf-8-sig").splitlines()
     names = {}
@@ -46,21 +48,25 @@ def parse_color_table(content: bytes, file: object) -> dict[int, str]:
         if fields := entry.split():
             if len(fields) < 2 or not fields[0].lstrip("-").isdigit() or int(fields[0]) in names:
                 raise ValueError(f"Line {number} of {file} must be a new code and a name: {line!r}")
-            words = fields[1:-4] if all(map(str.isdigit, fields[-4:])) else []
-            name = unless_no_region(" ".join(words) or fields[1])
+            words = _COLOR.sub("", " ".join(fields[1:])) or fields[1]
+            name = unless_no_region(words.strip('"'))
             spelt = re.fullmatch(r' name: (".*")', comment)
             names[int(fields[0])] = json.loads(spelt[1]) if spelt else name
     return names
 
 
 def format_color_table(names: Names) -> str:
-    lines = []
+    lines = [_OURS]
     for code, name in names.items():
         word = re.sub(r"[\s#]", "_", name) or "Unknown"
         color = " ".join(str(round(255 * part)) for part in color_of(code)[:3])
         spelling = f" # name: {json.dumps(name)}" * (unless_no_region(word) != name)
         lines.append(f"{code} {word} {color} 0{spelling}\n")
     return "".join(lines)
+
+
+def is_exported(table: Path) -> bool:
+    return table.is_file() and table.read_bytes().startswith(_OURS.strip().encode())
 
 
 def color_table_of(path: Path) -> Path:

@@ -24,6 +24,7 @@ from neurotopo.schema.grids import Grid
 from neurotopo.schema.options import examples
 
 _ROUNDING, _NEARLY_WHOLE = 1e-3, 0.05
+_LEAST_SCALE = 50
 _NEAREST = "If it was resampled, do that again with interpolation='nearest'."
 
 
@@ -36,6 +37,7 @@ class Places:
     sheets: dict[str, Sheet]
     grid: Grid
     surface: str | None = None
+    mesh: str = ""  # a sign that they are not on fsaverage
 
 
 class Regions(NamedTuple):
@@ -88,8 +90,10 @@ def mask_at(places: Places, paths: list[Path]) -> np.ndarray:
         distinct = distinct[np.isfinite(distinct)]
         positive, least = distinct[distinct > 0], 0.0
         if positive.max(initial=0) > 0.5 and _are_whole(distinct, scan.scale):
-            least = 0.5
-        elif len(positive) and positive.min() < min(1, positive.max() / 2):
+            least, fades = 0.5, scan.kind == "volume" and _has_a_ramp(scan)
+        else:
+            fades = bool(len(positive)) and positive.min() < min(1, positive.max() / 2)
+        if fades:
             raise ValueError(
                 f"{scan.name} fades to zero, with values from {positive.min():.2g} to "
                 f"{positive.max():.2g}, so it is unclear where the mask ends. {_NEAREST} "
@@ -102,6 +106,19 @@ def mask_at(places: Places, paths: list[Path]) -> np.ndarray:
     if not is_kept.any():
         raise ValueError(f"{examples(p.name for p in paths)} selects nothing: no value is above 0.")
     return is_kept
+
+
+def _has_a_ramp(scan: Scan) -> bool:
+    """Percentages and blurred masks of 255 are whole too, but form no blocks as codes do."""
+    volume = scan.values.read().reshape(scan.grid.shape, order="F")
+    if (highest := np.nanmax(volume)) < _LEAST_SCALE or min(volume.shape) < 3:
+        return False
+    inner = volume[1:, 1:, 1:]
+    # The last steps of a ramp round to the same few values, so they are flat.
+    is_low = (inner > highest / 20) & (inner < highest / 2)
+    neighbours = volume[:-1, 1:, 1:], volume[1:, :-1, 1:], volume[1:, 1:, :-1]
+    is_flat = np.all([each[is_low] == inner[is_low] for each in neighbours], axis=0)
+    return bool(len(is_flat) >= 10 and is_flat.mean() < 0.1)
 
 
 def name_codes(
@@ -241,6 +258,12 @@ def _require_same_mesh(
     if places.surface and sign:
         raise ValueError(
             f"{places.name} is on {places.surface}, but {scan.name} seems not to be ({sign!r})."
+        )
+    is_freesurfers = "fsaverage" in scan.name or scan.path.suffix.lower() == ".annot"
+    if places.mesh and not sign and is_freesurfers and fsaverage_resolution(size):
+        raise ValueError(
+            f"{scan.name} seems to be on fsaverage, but {places.name} not ({places.mesh!r}). If "
+            "they are on one mesh, put its name in both."
         )
     # From fsaverage5 up, each resolution is the start of the next.
     is_finer = fsaverage_resolution(size) if size else highest < N_VERTICES["fsaverage"]

@@ -36,10 +36,11 @@ def positions_of(responses: Points, side: Side) -> tuple[Space, np.ndarray, np.n
             f"on '{next(iter(responses.dims))}'. Add them with .assign_coords(), or use nt.assign."
         )
     is_placed = np.isfinite(np.hstack([space.points, layout])).all(axis=1)
-    if is_placed.sum() < max(1, len(is_placed) / 2):
+    n_points = len(is_placed) - int(np.sum(responses.coords.get("absent", 0)))
+    if is_placed.sum() < max(1, n_points / 2):
         raise ValueError(
             f"The smoothness prior needs positions, but only {is_placed.sum():,} of the {side}'s "
-            f"{len(is_placed):,} points have one. Select those, or use nt.assign."
+            f"{n_points:,} points have one. Select those, or use nt.assign."
         )
     return space, layout, is_placed
 

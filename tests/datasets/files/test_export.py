@@ -129,3 +129,6 @@ def test_refusals_leave_everything_as_it_was(tmp_path, brain):
     assert before == {file: file.read_bytes() for file in tmp_path.iterdir()}
     nt.export_map(left.assign_coords(image=range(3)), path, overwrite=True)
     assert nt.open_responses(path).image.values.tolist() == [0, 1, 2]
+    nt.export_map(left.roi, path, overwrite=True)
+    nt.export_map(left.vertex, path, overwrite=True)
+    assert not (tmp_path / "a.mgh.ctab").exists()

@@ -156,6 +156,26 @@ def test_an_interpolated_mask_is_refused(tmp_path):
     assert len(nt.open_responses(data, mask=path)) == 64
 
 
+def test_whole_percentages_are_no_mask_but_an_atlas_is(tmp_path):
+    data, place = (
+        write_nifti(tmp_path / "data.nii", np.ones((16, 16, 16, 3), "f4")),
+        np.indices((16,) * 3),
+    )
+    percent = 100 * np.exp(-((place - 8) ** 2).sum(axis=0) / 12)
+    with pytest.raises(ValueError, match="fades to zero"):
+        nt.open_responses(data, mask=write_nifti(tmp_path / "a.nii", percent.astype("u1")))
+    codes = np.ravel_multi_index(place // 4, (4, 4, 4)).astype("u1")
+    assert len(nt.open_responses(data, mask=write_nifti(tmp_path / "b.nii", codes))) == 63 * 64
+
+
+def test_an_fsaverage_atlas_is_refused_for_another_mesh(tmp_path):
+    data, atlas = (
+        write_mgh(tmp_path / f"{n}.mgz", np.ones(10242)) for n in ("std.32.lh.a", "lh.fsaverage5")
+    )
+    with pytest.raises(ValueError, match="seems to be on fsaverage"):
+        regions(data, atlas)
+
+
 def test_a_thresholded_map_is_a_mask(tmp_path, volume):
     mask = atlas_of(tmp_path, 3.1, np.nan, -4.2, 12.7, dtype="f4")
     assert nt.open_responses(volume, mask=mask).voxel.values.tolist() == [0, 3]
@@ -175,6 +195,12 @@ def test_a_thresholded_map_is_a_mask(tmp_path, volume):
         {"1": "V1", "2": "V2", "4": "V 4"},
         ("dseg.tsv", "index\tname\tcolor\n0\tBackground\tn/a\n4\tV 4\t#f00\n1\tV1\t\n2\tV2\t\n"),
         ("dseg.tsv", "color\tindex\tname\n#f00\t4\tV 4\n#ab0000\t1\tV1\n#00f\t2\tV2\n"),
+        (
+            "itk.txt",
+            '0 0 0 0 0 0 0 "Clear Label"\n1 9 0 0 1 1 1 "V1"\n2 9 9 0 1 1 1 "V2"\n4 9 9 9 1 1 1 "V 4"',
+        ),
+        ("fsl.lut", "1 0.4 0.1 0.5 V1\n2 0.4 0.1 0.6 V2\n4 0.4 0 1 V 4"),
+        ("plain.txt", "1\tV1\n2\tV2\n4\tV 4"),
         ("LUT.txt", "# No. Name R G B A\n1 V1 0 0 1 0\n2 V2 0 0 2 0\n4 V 4 0 0 3 0\n"),
     ],
 )

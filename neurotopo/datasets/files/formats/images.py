@@ -12,6 +12,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from nibabel.arrayproxy import ArrayProxy
+from nibabel.brikhead import AFNIImageError
 from nibabel.openers import ImageOpener
 
 from neurotopo.datasets.files.formats.cifti import cifti_scan
@@ -31,7 +32,15 @@ _CIFTI_NAME = re.compile(r"\.[dp](tseries|scalar|label|conn)\.nii")
 
 def read_image(path: Path, hints: Hints) -> Scan:
     with reading(path):
-        image: Any = nib.load(path)
+        try:
+            image: Any = nib.load(path)
+        except (KeyError, AFNIImageError) as error:
+            if not re.search(r"\.(head|brik)", path.name, re.IGNORECASE):
+                raise
+            raise UnsupportedError(
+                f"nibabel does not read AFNI datasets such as {path.name} ({error}). Convert it "
+                "with 3dAFNItoNIFTI."
+            ) from error
     if isinstance(image, nib.Cifti2Image):
         return cifti_scan(image, path, _stored(image, (image.shape[0], image.shape[1]), 1))
     if _CIFTI_NAME.search(path.name.lower()) or _is_wrapped_cifti(image):

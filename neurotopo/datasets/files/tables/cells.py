@@ -22,7 +22,7 @@ from neurotopo.schema.options import examples, require_choice
 Row = tuple[int, list[str]]  # the row's number as an editor shows it, and its cells
 SEPARATORS = ",;\t|"
 WHOLE_NUMBER = re.compile(r"(0|[1-9]\d*)([.,]00?)?")
-MISSING = frozenset(("na", "n/a", "#n/a", "nan", "null", "-"))
+MISSING = frozenset(("n/a", "N/A", "#N/A", "NA", "nan", "NaN"))  # "na" may be a syllable
 MAX_ROWS, MAX_BYTES, MAX_CELLS = 2_000_000, 200_000_000, 20_000_000
 _HEAD_ROWS, _HEAD_CHARACTERS = 200, 2**16
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\u00ad"

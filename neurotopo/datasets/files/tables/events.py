@@ -22,7 +22,7 @@ def read_events(path: Path, column: str) -> pd.DataFrame:
     """`onset`, `duration`, `label` and `row`, in order of time, for rows that have a label."""
     table = table_with(path, ["onset"], ["duration"])
     labels = np.array(table.named([column]), object)
-    is_kept = np.array([bool(text) and text.casefold() not in MISSING for text in labels], bool)
+    is_kept = np.array([bool(text) and text not in MISSING for text in labels], bool)
     if not is_kept.any():
         raise ValueError(f"{path.name} has no event with a value under {column!r}.")
     rows, labels = table.numbers[is_kept], labels[is_kept]
@@ -49,7 +49,7 @@ def read_confounds(path: Path, columns: list[str], n_frames: int) -> np.ndarray:
         raise ValueError(f"{path.name} has {len(table.numbers):,} rows for {n_frames:,} frames.")
     values = np.zeros((n_frames, len(columns)))
     for k, name in enumerate(columns):
-        is_given = np.arange(n_frames) >= (table.named([name])[0].casefold() in MISSING)
+        is_given = np.arange(n_frames) >= (table.named([name])[0] in MISSING)
         values[is_given, k] = _numbers(table, name, is_given)
     return values
 

@@ -41,7 +41,7 @@ def read_frames(path: PathLike, n_frames: int, headers: Sequence[str]) -> np.nda
             f"{n_frames:,} frames, and each needs one; a table of events with onsets will not do. "
             f"If it has a header, name that {headers[0]!r}."
         )
-    if absent := [text for text in set(values) if not text or text.casefold() in MISSING]:
+    if absent := [text for text in set(values) if not text or text in MISSING]:
         raise ValueError(
             f"{path.name} has no value for frame {min(map(values.index, absent)) + 1}. Give every "
             "frame one, such as 'rest'."

@@ -28,6 +28,7 @@ _ID_HEADER = re.compile(
     r"(image|img|picture|photo|stimulus|stim|file|nsd)s?(id|name|file|filename|path|number|no|index)?|id"
 )
 _LABEL_HEADERS = ("label", "category", "class")
+_NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null", "-")
 _EXTENSIONS = frozenset(suffix[1:] for suffix in SUFFIXES)
 _NUMBER = re.compile(r"\n([-+]?[\d.,' ]++(?:[eE][-+]?\d+)?)(?=\n)")
 
@@ -64,10 +65,9 @@ def read_labels(
     ids = table.column(id_at)
     codes, spellings = pd.factorize(np.array(table.column(label_at), object))
     tidy = np.array([" ".join(text.casefold().split()) for text in spellings], object)
-    is_kept = np.array([bool(label) and label not in MISSING for label in tidy], bool)[codes]
-    is_kept[[k for k, text in enumerate(ids) if len(text) < 5 and text.casefold() in MISSING]] = (
-        False
-    )
+    is_kept = np.array([label not in _NO_LABEL for label in tidy], bool)[codes]
+    if not MISSING.isdisjoint(ids):
+        is_kept &= [text not in MISSING for text in ids]
     if not is_kept.any():
         raise ValueError(f"{path.name} has no labels under {header[label_at]!r}.")
     numbers, ids = table.numbers[is_kept], list(compress(ids, is_kept.tolist()))
