@@ -10,6 +10,7 @@ must also find a planted effect in half the simulations or more, over all its ki
 """
 
 import argparse
+import contextlib
 import itertools
 import os
 import sys
@@ -29,6 +30,7 @@ from tqdm import tqdm
 from unrelated import BAND, KINDS, REGIONS, SERIES, WITH_A_MAP, as_sheet, pooled_layers, subjects
 
 import neurotopo as nt
+from neurotopo.analysis.comparison.networks import METHODS
 
 N_FIRST, N_AGAIN, N_PLANTED = 400, 2_000, 40
 SUSPECT, LIMIT, MIN_POWER, MIN_SCORE = 0.075, 0.07, 0.5, 0.05
@@ -127,6 +129,14 @@ def topography(kind, rng, is_planted, algorithm=nt.assign, **prior):
 
 def smooth_topography(kind, rng, is_planted):
     return topography(kind, rng, is_planted, nt.assign_smooth, **SMOOTH)
+
+
+def soft_nulls(kind, rng, is_planted):
+    brain, other = subjects(kind, rng, 2, shared=SHARED * is_planted)
+    sheet, options = as_sheet(other)[:56], {"n_replicates": 19, "alternative": "greater", **QUIET}
+    mapping = nt.soft_match(brain, sheet, **QUIET)
+    test = nt.null_mappings(mapping, brain, sheet, clustering, seed=seed_from(rng), **options)
+    return {"`null_mappings`, `soft_match`: any `p_both` of Ripley's K": rejects(test.p_both)}
 
 
 def group_nulls(kind, rng, is_planted):
@@ -235,6 +245,68 @@ def categories(kind, rng, is_planted):
     } | found
 
 
+def rivals(kind, rng, is_planted):
+    """Three networks, and four brains that resemble each other. Planted, so does the first."""
+    n = 240 if kind in SERIES else 120
+    if kind == "equal networks":  # each of which has its own third of what drives the brains
+        causes = rng.normal(size=(3, 4, n))
+        signals = rng.normal(size=(len(BAND), 4)) @ causes
+        group = subjects("independent", rng, 7)
+        for own, signal in zip(group, [*signals, *[sum(signals)] * 4], strict=True):
+            own += (signal + is_planted * (own is group[0]) * sum(signals[1:])) / 2
+        return group[:3], group[3:]
+    *group, common = subjects(kind, rng, 8, n=70 if kind == "resting" else n)
+    related = [own.copy(data=own.values + 2 * common.values) for own in group]
+    return [(related if is_planted else group)[0], *group[1:3]], related[3:]
+
+
+def comparisons(kind, rng, is_planted):
+    networks, brains = rivals(kind, rng, is_planted)
+    networks = {"a": networks[0], "b": networks[1], "c": networks[2]}
+    networks = {
+        name: as_sheet(own if kind == "equal networks" else own[:60])
+        for name, own in networks.items()
+    }
+    options, found = {"n_bootstraps": 200, "seed": seed_from(rng), **QUIET}, {}
+    for method, group in (*((each, brains) for each in METHODS), ("assign", brains[:1])):
+        name = f"`compare_networks`, `{method}`" + ", one subject" * (len(group) == 1)
+        found |= dict.fromkeys([f"{name}: the interval", f"{name}: any `p_corrected`"], np.nan)
+        try:
+            table = nt.compare_networks(networks, group, method=method, **options)
+        except ValueError as error:
+            assert "drifting" in str(error)
+            continue
+        found[f"{name}: any `p_corrected`"] = rejects(
+            table.p_corrected.values[np.triu_indices(3, 1)]
+        )
+        if kind != "equal networks":
+            found[f"{name}: the interval"] = misses(0, table.low[0], table.high[0])
+    return found
+
+
+def read_outs(kind, rng, is_planted):
+    """Labels that depend on time as the responses do. Planted, they follow the first band."""
+    n = 200 if kind == "resting" else 360 if kind in SERIES else 120
+    units, other = subjects(kind.replace("equal regions", "independent"), rng, 2, n=n)
+    quantity = other[rng.integers(len(other))].reset_coords(drop=True)
+    strength = (kind == "equal regions") * 0.25 + is_planted * (BAND == 0)
+    units = units + np.outer(strength * np.resize([1, -1], len(BAND)), quantity - quantity.mean())
+    elsewhere = units[:, :5].reset_coords(drop=True).assign_coords(image=-1 - np.arange(5))
+    elsewhere = elsewhere + rng.normal(size=elsewhere.shape)
+    mapping = nt.assign(elsewhere.assign_coords(roi=units.roi.variable), elsewhere, **QUIET)
+    options = {"n_samples": 2, "n_bootstraps": 200, "seed": seed_from(rng), **QUIET}
+    found = {}
+    for name, labels in (("a quantity", quantity), ("categories", quantity > quantity.median())):
+        rows = [f"`read_out`, {name}: {end}" for end in ("the interval", "any `p_corrected`")]
+        found |= dict.fromkeys(rows, np.nan)
+        with contextlib.suppress(ValueError):  # as when a series leaves a category no test frame
+            table = nt.read_out(mapping, units, labels, **options)
+            found[rows[1]] = rejects(table.p_corrected.values[np.triu_indices(3, 1)])
+            if kind != "equal regions":
+                found[rows[0]] = misses(table.chance, table.low[0], table.high[0])
+    return found
+
+
 # To all but the category tests, centred responses are no different.
 MAPPED = [kind for kind in KINDS if kind != "centred"]
 CHECKS = {
@@ -247,6 +319,15 @@ CHECKS = {
         "Tests over subjects", group_tests, [*MAPPED, "unequal variances", "training seeds"]
     ),
     "categories": Check("Two categories", categories, [*KINDS, "whole runs", "equal effects"]),
+    "networks": Check("Which network is better", comparisons, [*MAPPED, "equal networks"]),
+    "readout": Check(
+        "Reading out labels", read_outs, [*(k for k in MAPPED if k != "words"), "equal regions"]
+    ),
+    "soft": Check(
+        "Soft matching against its nulls",
+        soft_nulls,
+        ["independent", "smoothed", "runs", "smooth sides"],
+    ),
 }
 
 

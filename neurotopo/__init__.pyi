@@ -2,6 +2,8 @@ from . import models as models
 from .analysis.agreement import correspondence as correspondence
 from .analysis.agreement import correspondence_chance as correspondence_chance
 from .analysis.agreement import score_by_roi as score_by_roi
+from .analysis.comparison.networks import compare_networks as compare_networks
+from .analysis.comparison.readout import read_out as read_out
 from .analysis.competition import compete as compete
 from .analysis.competition import network_shares as network_shares
 from .analysis.competition import pool_units as pool_units
@@ -56,6 +58,7 @@ from .plot.cortex.flatmap import plot_flatmap as plot_flatmap
 from .plot.cortex.viewer import export_viewer as export_viewer
 from .plot.group.bars import plot_correspondence as plot_correspondence
 from .plot.group.bars import plot_encoding as plot_encoding
+from .plot.group.comparison import plot_comparison as plot_comparison
 from .plot.group.curves import plot_against_alpha as plot_against_alpha
 from .plot.group.curves import plot_smoothness as plot_smoothness
 from .plot.group.nulls import plot_against_null as plot_against_null

@@ -17,6 +17,9 @@ KINDS = {
     "groups": "repeats",
     "tests": "smooth sides",
     "categories": "whole runs",
+    "networks": "independent",
+    "readout": "repeats",
+    "soft": "smooth sides",
 }
 
 

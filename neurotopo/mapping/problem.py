@@ -79,16 +79,14 @@ class Problem:
 
     def soft_mapping(self, progress: bool) -> xr.Dataset:
         """The costs must be in the order of the labels."""
-        attrs, (n_rows, n_columns) = {"algorithm": "soft_match"}, self.costs.shape
-        if n_rows == n_columns:
-            equal = {"weight": ("pair", np.full(n_rows, 1 / n_rows))}
-            return self.as_mapping(self.solve(progress=progress), attrs, equal)
         rows, columns, weights, _ = transport(self.costs, progress=progress)
         targets, sources = self._oriented(rows, columns)
         order = np.lexsort((sources, targets))
         values = {"r": self.costs.at(rows[order], columns[order]), "weight": weights[order]}
         variables = {name: ("pair", each) for name, each in values.items()}
-        return self._labelled(sources[order], targets[order], variables, attrs)
+        return self._labelled(
+            sources[order], targets[order], variables, {"algorithm": "soft_match"}
+        )
 
     def _labelled(
         self, sources: np.ndarray, targets: np.ndarray, variables: dict, attrs: dict[str, Any]

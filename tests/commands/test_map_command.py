@@ -158,3 +158,15 @@ nt.extract
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.strip() == "True", result.stderr
     assert 'pip install ".[models]"' in result.stderr
+
+
+def test_soft_matching_reports_weighted_means(tmp_path):
+    model, brain = (
+        nt.simulate("model", n_images=50)[:90],
+        nt.simulate(n_subjects=1, n_images=50)[:70],
+    )
+    inputs = [nt.save(model, tmp_path / "model"), nt.save(brain, tmp_path / "brain")]
+    result = CliRunner().invoke(app, list(map(str, ["map", *inputs, "--soft", "--out", tmp_path])))
+    scores = nt.load(tmp_path / "scores.zarr")
+    assert f"Held-out r      {(scores.r * scores.weight).sum():.4f}" in result.output
+    assert nt.open_responses(next(tmp_path.glob("maps/*target_r.func.gii"))).count() == 70

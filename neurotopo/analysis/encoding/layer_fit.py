@@ -1,6 +1,7 @@
 """The encoding model of one set of features, for all voxels. NumPy in, NumPy out."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def fit_layer(
     split: Split,
     alphas: np.ndarray | None,
     *,
-    keep_model: bool,
+    keep: Literal["scores", "predictions", "model"],
     advance: Callable[[int], object],
 ) -> dict[str, np.ndarray]:
     """Fit the rows `voxels` of a (voxel, image) array, whose `columns` match the components.
@@ -51,8 +52,10 @@ def fit_layer(
     ridge = Ridge(design, split.fold_sizes, alphas, np.result_type(brain.dtype, np.float32))
 
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_SCORES, ())
-    if keep_model:
-        shapes |= {"weights": design.shape[1:], "intercept": (), "predictions": split.test.shape}
+    if keep != "scores":
+        shapes["predictions"] = split.test.shape
+    if keep == "model":
+        shapes |= {"weights": design.shape[1:], "intercept": ()}
     results = {name: np.full((*shape, len(brain)), np.nan) for name, shape in shapes.items()}
     for start in range(0, len(voxels), _VOXELS_PER_BLOCK):
         block = voxels[start : start + _VOXELS_PER_BLOCK]
@@ -70,7 +73,7 @@ def fit_layer(
         advance(len(block))
 
     results["alpha_at_edge"] = np.isin(results["alpha"], alphas[[0, -1]]) & (len(alphas) > 1)
-    if keep_model:
+    if keep == "model":
         results["weights"] = components.to_units(results["weights"])
         results["intercept"] -= components.mean @ results["weights"]
     return results

@@ -132,7 +132,9 @@ def encode(
             components = inputs.components(name, units, progress)
             n_kept.append(components.scores.shape[1])
             arguments = (components, values, columns, voxels, split, grid)
-            fits.append(fit_layer(*arguments, keep_model=keep_model, advance=bar.update))
+            fits.append(
+                fit_layer(*arguments, keep="model" if keep_model else "scores", advance=bar.update)
+            )
             del components, arguments  # they hold the layer, and the next is about to be read
 
     chosen = _best_layers(np.array([fit["cv_r2"] for fit in fits]), brain, best_layer)

@@ -18,6 +18,7 @@ from neurotopo.mapping.costs.shortlists import (
     least_values,
     sample_of_values,
 )
+from neurotopo.mapping.solver.solve import solve
 from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import map_ranges
@@ -42,6 +43,9 @@ class Plan(NamedTuple):
 def transport(costs: Costs, *, progress: bool = False) -> Plan:
     """The rows must be the larger side, so that each needs few columns."""
     n_rows, n_columns = costs.shape
+    if n_rows == n_columns:
+        columns, _, _, prices = solve(costs, progress=progress)
+        return Plan(np.arange(n_rows), columns, np.full(n_rows, 1 / n_rows), prices)
     rows, lists = np.arange(n_rows), empty_shortlists(n_rows, costs.capacity)
     with progress_bar("Matching", None, unit="scan", show=progress) as bar:
 

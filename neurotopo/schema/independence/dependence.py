@@ -80,6 +80,20 @@ class Dependence:
         return replace(best, gap=series.reach, drifts=series.drifts) if is_serial else known
 
     @classmethod
+    def of_rdms(cls, rdms: Sequence[xr.DataArray], *sides: np.ndarray) -> Self:
+        """Given each side's (rdm, image, image) values. Time matters only if it does on both."""
+        known, declared = cls.from_coordinates(*rdms), declared_serial(*rdms)
+        first = rdms[0] if declared is None else rdms[0].assign_coords(serial=declared)
+        in_time = known.on_each_clock(first)[0]
+        is_early = pd.Series(np.argsort(in_time.order) < len(known.images) / 2, known.images)
+        found = [cls.of_rdm(first, distances, is_early) for distances in sides]
+        gaps = [each.gap for each in found]
+        timing = found[int(np.argmax(gaps) if min(gaps) else np.argmin(gaps))]
+        return replace(
+            timing, stimulus=known.stimulus, run=known.run, has_offsets=bool(known.run.any())
+        )
+
+    @classmethod
     def from_coordinates(cls, *data: xr.DataArray | xr.Dataset) -> Self:
         """Nothing is read or measured."""
         images = pd.Index(data[0]["image"].values).sort_values()

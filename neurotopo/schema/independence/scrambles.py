@@ -10,6 +10,7 @@ import pandas as pd
 
 from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.independence.splits import NOT_SERIAL
+from neurotopo.schema.responses import MIN_IMAGES
 
 _WINDOW = 2 / 3
 
@@ -114,9 +115,31 @@ def bootstrap_counts(
     share = np.bincount(block, is_first) / np.bincount(block)
     strata = [share == 1, share == 0] if are_pure(is_first, block) else [share >= 0]
     counts = np.empty((count, len(share)), int)
-    for own in strata:
+    for own in filter(np.any, strata):
         counts[:, own] = rng.multinomial(own.sum(), np.full(own.sum(), 1 / own.sum()), count)
     return counts[:, block]
+
+
+def independent_blocks(dependence: Dependence, chosen: np.ndarray) -> np.ndarray:
+    """Codes for these images, once runs' offsets are dealt with: stimuli, or stretches of time."""
+    if not dependence.is_serial:
+        return np.unique(dependence.stimulus[chosen], return_inverse=True)[1]
+    length = np.inf if dependence.drifts else 2 * dependence.gap + 1
+    stretches = np.c_[dependence.run[chosen], dependence.time[chosen] // length]
+    return np.unique(stretches, axis=0, return_inverse=True)[1].ravel()
+
+
+def unrelated_pairs(dependence: Dependence) -> np.ndarray:
+    """(image, image): pairs that are not alike on both sides for their run, time or stimulus."""
+    run, time, stimulus = dependence.run, dependence.time, dependence.stimulus
+    reach = np.inf if dependence.drifts or dependence.has_offsets else dependence.gap or -1
+    is_near = (run[:, None] == run) & (abs(time[:, None] - time) <= reach)
+    if (is_unrelated := ~is_near & (stimulus[:, None] != stimulus)).sum() < 2 * MIN_IMAGES:
+        raise ValueError(
+            "These are one drifting time series, in which frames that are near in time are alike, "
+            f"so any two RDMs of it would correlate. Estimate responses first. {NOT_SERIAL}"
+        )
+    return is_unrelated
 
 
 @dataclass(frozen=True)
@@ -139,11 +162,13 @@ class PairDesign:
     @cached_property
     def blocks(self) -> np.ndarray:
         """Codes of the units that are independent: runs, stretches of time, or single images."""
-        run, time = self.dependence.run[self.chosen], self.dependence.time[self.chosen]
-        if not self.dependence.is_serial and not np.ptp(run):
-            return np.arange(len(run))
-        length = np.inf if self.dependence.drifts else 2 * self.dependence.gap + 1
-        return np.unique(run if np.ptp(run) else time // length, return_inverse=True)[1]
+        run = self.dependence.run[self.chosen]
+        if np.ptp(run):
+            return np.unique(run, return_inverse=True)[1]
+        is_serial = self.dependence.is_serial
+        return (
+            independent_blocks(self.dependence, self.chosen) if is_serial else np.arange(len(run))
+        )
 
     @property
     def n_blocks(self) -> tuple[int, int]:

@@ -1,5 +1,11 @@
 """The registry of a study's analyses, in the order of the report."""
 
-from neurotopo.study.analyses import competition, encoding, mappings, similarity
+from neurotopo.study.analyses import comparison, competition, encoding, mappings, similarity
 
-ANALYSES = (mappings.ANALYSIS, competition.ANALYSIS, encoding.ANALYSIS, similarity.ANALYSIS)
+ANALYSES = (
+    mappings.ANALYSIS,
+    competition.ANALYSIS,
+    encoding.ANALYSIS,
+    comparison.ANALYSIS,
+    similarity.ANALYSIS,
+)

@@ -197,7 +197,7 @@ def test_a_thresholded_map_is_a_mask(tmp_path, volume):
         ("dseg.tsv", "color\tindex\tname\n#f00\t4\tV 4\n#ab0000\t1\tV1\n#00f\t2\tV2\n"),
         (
             "itk.txt",
-            '0 0 0 0 0 0 0 "Clear Label"\n1 9 0 0 1 1 1 "V1"\n2 9 9 0 1 1 1 "V2"\n4 9 9 9 1 1 1 "V 4"',
+            '1 9 0 0 1 1 1 "V1"\n2 9 9 0 1 1 1 "V2"\n4 9 9 9 1 1 1 "V 4"',
         ),
         ("fsl.lut", "1 0.4 0.1 0.5 V1\n2 0.4 0.1 0.6 V2\n4 0.4 0 1 V 4"),
         ("plain.txt", "1\tV1\n2\tV2\n4\tV 4"),
