@@ -11,7 +11,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from neurotopo.schema.independence.scrambles import bootstrap_counts
+from neurotopo.schema.independence.dependence import Dependence
+from neurotopo.schema.independence.scrambles import bootstrap_counts, independent_blocks
 from neurotopo.schema.options import require_count, require_fraction
 
 _MIN_BLOCKS = 3
@@ -20,68 +21,98 @@ _TOO_FEW = "too few independent images or stretches of time for an interval"
 
 @dataclass(frozen=True)
 class Bootstrap:
+    """Arrays are (group, entrant, subject, ...), and entrants are compared within each group."""
+
     counts: np.ndarray  # (bootstrap, image): how often each is drawn
     n_blocks: int
+    dependence: Dependence
+    chosen: np.ndarray
     level: float
     rng: np.random.Generator
 
     @classmethod
-    def of(cls, blocks: np.ndarray, n_bootstraps: int, level: float, seed: int) -> Self:
-        """`blocks` has a code for each image, and those of one code are drawn together."""
+    def of(
+        cls, dependence: Dependence, chosen: np.ndarray, n_bootstraps: int, level: float, seed: int
+    ) -> Self:
         require_count("n_bootstraps", n_bootstraps, minimum=100)
         require_fraction("level", level)
-        rng, codes = np.random.default_rng([seed, 1]), np.unique(blocks, return_inverse=True)[1]
-        counts = bootstrap_counts(np.zeros(len(codes), bool), codes, n_bootstraps, rng)
-        return cls(counts.astype(np.float32), int(codes.max()) + 1, level, rng)
+        rng, blocks = np.random.default_rng([seed, 1]), independent_blocks(dependence, chosen)
+        counts = bootstrap_counts(np.zeros(len(blocks), bool), blocks, n_bootstraps, rng)
+        return cls(counts.astype(np.float32), int(blocks.max()) + 1, dependence, chosen, level, rng)
 
-    def moves(self, influences: np.ndarray) -> np.ndarray:
-        """(..., bootstrap) from each (..., image)'s part in a score, which add up to 0."""
-        return influences @ self.counts.T
+    def of_predictions(
+        self, scores: np.ndarray, parts: np.ndarray, dims: Sequence[str], least_error: Any = 0.0
+    ) -> xr.Dataset:
+        """`parts` has each score's influences and shifted scores, on its last two axes.
+
+        Few images, or rare events, can by luck agree closely on a wrong score. So no error is taken
+        to be less than chance gives, which is the spread of the scores at other lags.
+        """
+        n, own = len(self.chosen), self.dependence
+        n_removed = (
+            len(set(own.run[self.chosen])) * (1 + own.drifts)
+            if own.has_offsets or own.drifts
+            else 1
+        )
+        parts = parts * np.sqrt((n - 1) / (n - n_removed)) if n > n_removed else parts * np.nan
+        is_far = np.minimum(np.arange(n), n - np.arange(n)) > own.gap
+        shifted = parts[..., 1, is_far].sum(axis=2) / np.isfinite(scores).sum(
+            axis=2, keepdims=True
+        ).clip(1)
+        # As in Pearson's test, chance has only the variance that the best entrant leaves.
+        unexplained = 1 - np.nan_to_num(parts[..., 1, 0].mean(axis=2) ** 2).max(axis=1).clip(max=1)
+        by_chance = _errors(shifted * np.sqrt(unexplained / max(is_far.sum(), 1))[:, None, None])
+        least = np.maximum(by_chance, np.reshape(least_error, (-1, 1, 1)))
+        return self.table(scores, parts[..., 0, :] @ self.counts.T, dims, least)
 
     def table(
         self, scores: np.ndarray, moves: np.ndarray, dims: Sequence[str], least_error: Any = 0.0
     ) -> xr.Dataset:
-        """From (group, entrant, subject) scores, and their moves in each bootstrap."""
+        """From the scores, and their moves in each bootstrap."""
         is_known, count = np.isfinite(scores), scores.shape[-1]
         drawn = self.rng.multinomial(count, np.full(count, 1 / count), len(self.counts)).T
-        weights = is_known[..., None] * drawn
+        weights, n_subjects = is_known[..., None] * drawn, is_known.sum(axis=-1).min(axis=-1)
+        # The scarcer factor sets the degrees of freedom. One subject is no sample of subjects.
+        n = np.where(n_subjects > 1, np.minimum(n_subjects, self.n_blocks), self.n_blocks)
+        n = np.where(self.n_blocks < _MIN_BLOCKS, np.nan, n)[:, None, None]
         with np.errstate(invalid="ignore", divide="ignore"):
             means = np.nansum(scores, axis=-1) / is_known.sum(axis=-1)
             replicates = np.nansum(weights * (scores[..., None] + moves), axis=-2) / weights.sum(-2)
-            n_subjects = is_known.sum(axis=-1).min(axis=-1)
-            # The scarcer factor sets the degrees of freedom. One subject is no sample of subjects.
-            n = np.where(n_subjects > 1, np.minimum(n_subjects, self.n_blocks), self.n_blocks)
-            n = np.where(self.n_blocks < _MIN_BLOCKS, np.nan, n)[:, None, None]
             centred = np.nan_to_num(replicates - means[..., None])
             centred -= centred.mean(axis=-1, keepdims=True)
-            covariance = centred @ centred.swapaxes(1, 2) * n / (n - 1)
-            covariance /= np.isfinite(replicates).sum(axis=-1).min(axis=-1)[:, None, None] - 1
-            variance = np.diagonal(covariance, axis1=1, axis2=2)
-            spread = (variance[:, :, None] + variance[:, None] - 2 * covariance).clip(0) ** 0.5
-            least = np.broadcast_to(least_error, len(scores))[:, None]
-            error, spread = np.maximum(variance**0.5, least), np.maximum(spread, least[..., None])
+            scale = n / (n - 1) / (np.isfinite(replicates).sum(axis=-1, keepdims=True) - 1)
+            errors = np.maximum(_errors(centred * np.sqrt(scale)), least_error)
             differences = means[:, :, None] - means[:, None]
-            p = 2 * special.stdtr(n - 1, -np.where(differences == 0, 0, abs(differences) / spread))
-        margin = special.stdtrit(n - 1, (1 + self.level) / 2)
-        p[:, np.eye(scores.shape[1], dtype=bool)] = np.nan
-        each, pairs = tuple(dims), (*dims, f"other_{dims[1]}")
-        reason = np.where(
-            np.isnan(means), "nothing to score", _TOO_FEW * (self.n_blocks < _MIN_BLOCKS)
+            p = 2 * special.stdtr(n - 1, -np.where(differences == 0, 0, abs(differences) / errors))
+        margins, is_own = (
+            special.stdtrit(n - 1, (1 + self.level) / 2) * errors,
+            np.eye(p.shape[1], dtype=bool),
         )
+        margin, p[:, is_own], margins[:, is_own] = margins[:, is_own], np.nan, np.nan
+        each, pairs = tuple(dims), (*dims, f"other_{dims[1]}")
+        reason = np.select([np.isnan(means), np.isnan(margin)], ["nothing to score", _TOO_FEW], "")
         return xr.Dataset(
             {
                 "score": (each, means),
-                "low": (each, means - margin[..., 0] * error),
-                "high": (each, means + margin[..., 0] * error),
+                "low": (each, means - margin),
+                "high": (each, means + margin),
                 "difference": (pairs, differences),
-                "difference_low": (pairs, differences - margin * spread),
-                "difference_high": (pairs, differences + margin * spread),
+                "difference_low": (pairs, differences - margins),
+                "difference_high": (pairs, differences + margins),
                 "p": (pairs, p),
                 "p_corrected": (pairs, _holm(p)),
             },
             {"df": (dims[0], n.ravel() - 1), "reason": (each, reason)},
             {"level": self.level, "n_bootstraps": len(self.counts)},
         )
+
+
+def _errors(deviations: np.ndarray) -> np.ndarray:
+    """(group, entrant, entrant): the norms of differences, and on the diagonal each one's own."""
+    products = deviations @ deviations.swapaxes(1, 2)
+    own = np.diagonal(products, axis1=1, axis2=2)
+    between = (own[:, :, None] + own[:, None] - 2 * products).clip(0)
+    return np.sqrt(np.where(np.eye(own.shape[1]), products, between))
 
 
 def _holm(p: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Held-out predictions of voxels, and each image's part in their score. NumPy in, NumPy out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from neurotopo.analysis.encoding.components import principal_components
 from neurotopo.analysis.encoding.folds import Split
@@ -14,7 +16,23 @@ from neurotopo.mapping.solver.transport import transport
 from neurotopo.schema.standardize import standardize_rows
 
 _PAIRS_PER_STEP = 1024
-Scored = tuple[float, np.ndarray]
+
+
+class Scored(NamedTuple):
+    score: float
+    influences: np.ndarray  # (image,) how far the score falls without each, as in the jackknife
+    shifted: np.ndarray  # (lag,) the score beyond chance, with the predictions shifted in a circle
+
+
+def in_time(split: Split) -> Split:
+    order = split.dependence.order
+    return replace(split, test=order[np.isin(order, split.test)])
+
+
+def at_each_lag(predicted: np.ndarray, actual: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted sum of the rows' products."""
+    spectrum = weights @ (fft.rfft(predicted) * fft.rfft(actual).conj())
+    return fft.irfft(spectrum, actual.shape[1])
 
 
 @dataclass(frozen=True)
@@ -28,7 +46,7 @@ class Predictor:
     progress: bool
 
     def scores(self, units: np.ndarray, brains: Sequence[np.ndarray]) -> Iterator[Scored]:
-        """Each brain's mean held-out r, and the test images' influences on it."""
+        """Each brain's mean held-out r."""
         if self.method == "encoding":
             predictions = ridge_predictions(units, brains, self.split, self.n_components)
             for brain, predicted in zip(brains, predictions, strict=True):
@@ -77,16 +95,14 @@ def mean_correlation(
     targets: np.ndarray,
     weights: np.ndarray,
 ) -> Scored:
-    """A constant prediction counts as 0, or a network would gain from units that seldom respond.
-
-    An image's influence is how far the mean falls without it, as in the jackknife.
-    """
+    """A constant prediction counts as 0, or a network would gain from units that seldom respond."""
     n, images = actual.shape[1], np.arange(actual.shape[1])
     first, second = (standardize_rows(v, np.arange(len(v)), images) for v in (predicted, actual))
     weights = weights * np.isfinite(second[:, 0])[targets]
     if not weights.any():
-        return np.nan, np.zeros(n)
+        return Scored(np.nan, np.zeros(n), np.zeros(n))
     weights, total, without = (weights / weights.sum()).astype(np.float32), 0.0, np.zeros(n)
+    shifted = np.zeros(n)
     first, second = (np.nan_to_num(rows, copy=False) for rows in (first, second))
     for start in range(0, len(weights), _PAIRS_PER_STEP):
         some = slice(start, start + _PAIRS_PER_STEP)
@@ -95,4 +111,5 @@ def mean_correlation(
         left = ((1 - k * x * x) * (1 - k * y * y)).clip(1e-4)
         total += float(weights[some] @ r[:, 0])
         without += weights[some] @ ((r - k * products) / np.sqrt(left)).clip(-1, 1)
-    return total, without.mean() - without
+        shifted += at_each_lag(x, y, weights[some])
+    return Scored(total, without.mean() - without, shifted)

@@ -17,7 +17,7 @@ from neurotopo.analysis.comparison.entrants import (
     named_brains,
     named_networks,
 )
-from neurotopo.analysis.comparison.held_out import Predictor
+from neurotopo.analysis.comparison.held_out import Predictor, in_time
 from neurotopo.analysis.comparison.ranks import PairWeights, Ranked
 from neurotopo.analysis.encoding.folds import Split, plan_split
 from neurotopo.analysis.encoding.layer_fit import reasons_not_to_fit
@@ -28,7 +28,7 @@ from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
 from neurotopo.schema.independence.dependence import Dependence
-from neurotopo.schema.independence.scrambles import independent_blocks, unrelated_pairs
+from neurotopo.schema.independence.scrambles import unrelated_pairs
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.schema.options import examples, require_choice, require_count
 from neurotopo.schema.rdms import PAIR_DIMS, rdm_images, read_matrices
@@ -42,7 +42,7 @@ from neurotopo.schema.responses import (
 from neurotopo.schema.standardize import USABLE
 
 METHODS = ("soft_match", "assign", "encoding", "rsa")
-_ALL = "all"
+_ALL, _DIMS = "all", ("group", "network")
 
 
 def compare_networks(
@@ -127,7 +127,9 @@ def compare_networks(
             folds=5 if method == "encoding" else 2,
             seed=seed,
         )
-        predictor = Predictor(method, split, n_components, Budget.of(memory, device), progress)
+        predictor = Predictor(
+            method, in_time(split), n_components, Budget.of(memory, device), progress
+        )
         result = _by_prediction(entrants, subjects, predictor, n_units, options)
     names = np.array(list(entrants))
     result = result.assign_coords(
@@ -147,19 +149,13 @@ class _Options:
     progress: bool
 
     def bootstrap(self, dependence: Dependence, chosen: np.ndarray) -> Bootstrap:
-        blocks = independent_blocks(dependence, chosen)
-        return Bootstrap.of(blocks, self.n_bootstraps, self.level, self.seed)
+        return Bootstrap.of(dependence, chosen, self.n_bootstraps, self.level, self.seed)
 
     def labelled(
-        self,
-        bootstrap: Bootstrap,
-        groups: list[str],
-        scores: np.ndarray,
-        moves: np.ndarray,
-        ceilings: np.ndarray,
+        self, table: xr.Dataset, groups: list[str], scores: np.ndarray, ceilings: np.ndarray
     ) -> xr.Dataset:
         """`ceilings` is (group, lower and upper)."""
-        table = bootstrap.table(scores, moves, ("group", "network")).assign(
+        table = table.assign(
             ceiling_lower=("group", ceilings[:, 0]),
             ceiling_upper=("group", ceilings[:, 1]),
             subject_score=(("group", "network", "subject"), scores),
@@ -239,12 +235,15 @@ def _by_prediction(
     if n_units is None and predictor.method == "assign":
         n_units = min(len(units_of(name)) for name in networks)
     scores = np.full((len(groups), len(networks), len(brains)), np.nan)
-    influences, lower = np.zeros((*scores.shape, len(split.test))), np.full(upper.shape, np.nan)
+    parts, lower = np.zeros((*scores.shape, 2, len(split.test))), np.full(upper.shape, np.nan)
     n_fits = len(voxels) * (len(networks) + 1)
     with progress_bar("Comparing", n_fits, unit="fit", show=options.progress) as bar:
         for number, name in enumerate(networks):
             for cell, found in zip(voxels, scored(units_of(name), name, list(voxels)), strict=True):
-                scores[cell[0], number, cell[1]], influences[cell[0], number, cell[1]] = found
+                scores[cell[0], number, cell[1]], parts[cell[0], number, cell[1]] = (
+                    found[0],
+                    found[1:],
+                )
                 bar.update()
         for group in range(len(groups)):
             cells = [cell for cell in voxels if cell[0] == group]
@@ -253,8 +252,10 @@ def _by_prediction(
                     lower[cell] = next(scored(voxels[other], "", [cell]))[0]
                 bar.update()
     ceilings = np.array([[_mean(row) for row in each] for each in zip(lower, upper, strict=True)])
-    result = options.labelled(bootstrap, groups, scores, bootstrap.moves(influences), ceilings)
-    tested_images = split.images[split.test].tolist()
+    result = options.labelled(
+        bootstrap.of_predictions(scores, parts, _DIMS), groups, scores, ceilings
+    )
+    tested_images = split.images[np.sort(split.test)].tolist()
     return result.assign_attrs(
         n_units=n_units, test_images=tested_images, assumed=split.dependence.describe()
     )
@@ -325,5 +326,5 @@ def _by_similarity(
                     [own.scores / np.sqrt(len(own.scores)) for own in subjects.values()]
                 )
                 ceilings[group] = noise_ceilings(vectors, "spearman")
-    result = options.labelled(bootstrap, groups, scores, moves, ceilings)
+    result = options.labelled(bootstrap.table(scores, moves, _DIMS), groups, scores, ceilings)
     return result.assign_attrs(assumed=dependence.describe())

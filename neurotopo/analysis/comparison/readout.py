@@ -8,13 +8,18 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.analysis.comparison.bootstrap import Bootstrap
-from neurotopo.analysis.comparison.held_out import Scored, mean_correlation, ridge_predictions
+from neurotopo.analysis.comparison.held_out import (
+    Scored,
+    at_each_lag,
+    in_time,
+    mean_correlation,
+    ridge_predictions,
+)
 from neurotopo.analysis.encoding.folds import Split, plan_split
 from neurotopo.analysis.encoding.layer_fit import reasons_not_to_fit
 from neurotopo.runtime.progress import in_memory, progress_bar
 from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.independence.dependence import Dependence
-from neurotopo.schema.independence.scrambles import independent_blocks
 from neurotopo.schema.labels import images_by_category, labels_of, region_names, region_order
 from neurotopo.schema.mappings import (
     Side,
@@ -113,7 +118,7 @@ def read_out(
 
     centred = [own - own[:, split.train].mean(axis=1, keepdims=True) for own in targets]
     scores = np.zeros((len(targets), len(pools)))
-    influences = np.zeros((*scores.shape, len(split.test)))
+    parts = np.zeros((*scores.shape, 1, 2, len(split.test)))
     with progress_bar("Reading out", len(pools), unit="region", show=progress) as bar:
         for region, pool in enumerate(pools.values()):
             for _ in range(n_draws := n_samples if len(pool) > n_units else 1):
@@ -121,17 +126,16 @@ def read_out(
                 for task, predicted in enumerate(
                     ridge_predictions(sample, centred, split, n_components)
                 ):
-                    score, influence = _scored(predicted, targets[task], split)
+                    score, *own_parts = _scored(predicted, targets[task], split)
                     scores[task, region] += score / n_draws
-                    influences[task, region] += influence / n_draws
+                    parts[task, region] += np.divide(own_parts, n_draws)
             bar.update()
 
-    bootstrap = Bootstrap.of(independent_blocks(dependence, split.test), n_bootstraps, level, seed)
+    bootstrap = Bootstrap.of(dependence, split.test, n_bootstraps, level, seed)
     n_categories = np.array([len(own) if len(own) > 1 else np.inf for own in targets])
     # A few images that are all right do not show that every image would be.
     least_error = np.isfinite(n_categories) * 1.5 / len(split.test)
-    moves = bootstrap.moves(influences)[:, :, None]
-    result = bootstrap.table(scores[..., None], moves, ("task", "roi"), least_error)
+    result = bootstrap.of_predictions(scores[..., None], parts, ("task", "roi"), least_error)
     lowest = xr.DataArray(np.where(np.isfinite(n_categories), 0, -1), dims="task")
     result = result.assign({end: result[end].clip(lowest, 1) for end in ("low", "high")})
     result = result.assign(chance=("task", 1 / n_categories)).assign_coords(
@@ -140,7 +144,11 @@ def read_out(
         roi=list(pools),
         other_roi=list(pools),
     )
-    facts = {"n_units": n_units, "test_images": split.images[split.test].tolist(), "seed": seed}
+    facts = {
+        "n_units": n_units,
+        "test_images": split.images[np.sort(split.test)].tolist(),
+        "seed": seed,
+    }
     result = result.assign_attrs(facts, assumed=dependence.describe())
     return mark_simulated(
         result.squeeze("task") if isinstance(labels, xr.DataArray) else result, mapping, units
@@ -186,7 +194,7 @@ def _split(
             "would inflate the scores. Fit it on the first part of nt.split_images, and test on "
             "the second. If these are other images, give them labels of their own."
         )
-    return split
+    return in_time(split)
 
 
 def _require_examples(labels: pd.Series, targets: np.ndarray, split: Split) -> None:
@@ -212,4 +220,6 @@ def _scored(predicted: np.ndarray, targets: np.ndarray, split: Split) -> Scored:
     category, counts = actual.argmax(axis=0), actual.sum(axis=1)
     accuracy = np.bincount(category, chosen == category) / counts
     influence = ((chosen == category) - accuracy[category]) / (counts[category] - 1) / len(counts)
-    return float(accuracy.mean()), influence
+    guesses = (chosen == np.arange(len(counts))[:, None]).astype(float)
+    shifted = at_each_lag(guesses, actual, 1 / counts / len(counts)) - 1 / len(counts)
+    return Scored(float(accuracy.mean()), influence, shifted)

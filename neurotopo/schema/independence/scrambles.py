@@ -124,8 +124,12 @@ def independent_blocks(dependence: Dependence, chosen: np.ndarray) -> np.ndarray
     """Codes for these images, once runs' offsets are dealt with: stimuli, or stretches of time."""
     if not dependence.is_serial:
         return np.unique(dependence.stimulus[chosen], return_inverse=True)[1]
-    length = np.inf if dependence.drifts else 2 * dependence.gap + 1
-    stretches = np.c_[dependence.run[chosen], dependence.time[chosen] // length]
+    run, time = dependence.run[chosen], dependence.time[chosen]
+    length = np.inf if dependence.drifts else dependence.gap + 1
+    # Equal stretches, since a stub at the end would count as a whole one.
+    by_run = pd.Series(time).groupby(run)
+    place, span = by_run.rank(method="first") - 1, by_run.transform("size")
+    stretches = np.c_[run, place * (span // length).clip(lower=1) // span]
     return np.unique(stretches, axis=0, return_inverse=True)[1].ravel()
 
 
@@ -162,13 +166,11 @@ class PairDesign:
     @cached_property
     def blocks(self) -> np.ndarray:
         """Codes of the units that are independent: runs, stretches of time, or single images."""
-        run = self.dependence.run[self.chosen]
-        if np.ptp(run):
-            return np.unique(run, return_inverse=True)[1]
-        is_serial = self.dependence.is_serial
-        return (
-            independent_blocks(self.dependence, self.chosen) if is_serial else np.arange(len(run))
-        )
+        run, time = self.dependence.run[self.chosen], self.dependence.time[self.chosen]
+        if not self.dependence.is_serial and not np.ptp(run):
+            return np.arange(len(run))
+        length = np.inf if self.dependence.drifts else 2 * self.dependence.gap + 1
+        return np.unique(run if np.ptp(run) else time // length, return_inverse=True)[1]
 
     @property
     def n_blocks(self) -> tuple[int, int]:

@@ -29,7 +29,7 @@ def test_scores_are_those_of_the_single_calls(networks, brains, method):
 
     def single(source, target):
         if method == "encoding":
-            return nt.encode(source, target, test=test, warn=False).r.mean().item()
+            return nt.encode(source, target, test=0.2, warn=False).r.mean().item()
         mapping = getattr(nt, method)(source.sel(image=fit), target.sel(image=fit))
         return nt.mean_r(nt.score(mapping, source.sel(image=test), target.sel(image=test)))
 
@@ -56,10 +56,12 @@ def test_influences_are_the_jackknifes():
         return np.average(np.diag(np.corrcoef(x[:, kept], y[:, kept]), 5), weights=weights)
 
     without = np.array([score(np.arange(12) != k) for k in range(12)])
-    found, influences = mean_correlation(x, y, rows, rows, weights)
+    found, influences, shifted = mean_correlation(x, y, rows, rows, weights)
     np.testing.assert_allclose(
         [found, *influences], [score(slice(None)), *without.mean() - without], atol=1e-6
     )
+    x = np.roll(x, -3, axis=1)
+    assert shifted[3] == pytest.approx(score(slice(None)), abs=1e-6)
 
 
 def test_a_larger_network_gains_nothing_from_its_size(brains):
