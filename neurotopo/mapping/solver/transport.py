@@ -13,6 +13,7 @@ import scipy.sparse
 
 from neurotopo.mapping.costs.seam import Costs
 from neurotopo.mapping.costs.shortlists import (
+    SHALLOW,
     Shortlists,
     empty_shortlists,
     least_values,
@@ -26,11 +27,11 @@ from neurotopo.runtime.resources import map_ranges
 _TOLERANCE = 1e-9
 # Each is a temperature, as a share of a shortlist's spread, and a number of iterations.
 _COARSE, _FINE = (0.25, 12), ((0.1, 20), (0.05, 30), (0.025, 50), (0.012, 80))
-_MOST_COARSE_SCANS = 8
+_MOST_COARSE_SCANS = 16
 _REACH = 12.0  # in temperatures; a pair beyond it carries no mass to speak of
 _OVERRELAXATION = 1.6
-_FIRST_MARGIN, _LATER_MARGIN = 0.3, 0.1  # of the spread
-_PAIRS_PER_ROW = 12
+_FIRST_MARGIN, _LATER_MARGIN = 0.33, 0.05  # of the spread
+_PAIRS_PER_ROW = 36
 
 
 class Plan(NamedTuple):
@@ -61,6 +62,7 @@ def transport(costs: Costs, *, progress: bool = False) -> Plan:
             for _ in range(_MOST_COARSE_SCANS):
                 moves = _balance(lists, prices, spread, *_COARSE)
                 scan(prices)
+                spread = max(_spread(lists, prices), spread / 2)
                 if np.ptp(np.quantile(moves, [0.002, 0.998])) < spread / 2:
                     break
             for stage in _FINE:
@@ -94,13 +96,12 @@ def _balance(
     """Move the prices so that all columns are in about equal demand. Return the moves."""
     temperature = share * spread
     least = least_values(lists, prices, np.arange(len(lists.length)))
-    starts, columns, excess = _below(
-        lists, prices, least + _REACH * temperature, 8 * _PAIRS_PER_ROW
-    )
+    starts, columns, excess = _below(lists, prices, least + _REACH * temperature, SHALLOW)
     liking = np.exp(-(excess / temperature + _REACH)).astype(np.float32)
     scales = _sinkhorn(starts, columns, liking, len(prices), n_iterations)
-    moves = np.clip(-temperature * np.log(scales), -2 * spread, 2 * spread)
-    prices += moves
+    moves = -temperature * np.log(scales / np.median(scales))
+    # Beyond this, the lists no longer say what the rows would take.
+    prices += moves.clip(-spread / 2, spread / 2)
     prices -= prices.min()
     return moves
 
