@@ -70,6 +70,7 @@ def fit_and_score(method, networks, brains):
 def comparison():
     for n_voxels, n_units, n_images in ((500, 600, 100), (4_000, 5_000, 1_000)):
         voxels, units = map(labelled, model_to_brain(4 * n_voxels, 3 * n_units, n_images))
+        units = units.assign_coords(image=units.image)
         brains = nt.stack_subjects({k: voxels[k::4] for k in range(4)})
         networks = {name: units[k::3].rename(voxel="unit") for k, name in enumerate("abc")}
         for method in ("soft_match", "assign", "encoding", "rsa"):

@@ -3,6 +3,8 @@
 import json
 import re
 import warnings
+from collections.abc import Callable
+from functools import cache, partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from neurotopo.datasets.files.parsing import Paths, existing_files, reading
 from neurotopo.datasets.files.responses import open_responses
@@ -98,7 +101,8 @@ def estimate_responses(
         shown.append(trials.drop_duplicates("trial_type")["label"].tolist())
 
     betas, start = [], 0
-    with progress_bar("Fitting", len(runs), unit="run", show=progress) as bar:
+    bar = progress_bar("Fitting", len(runs), unit="run", show=progress)
+    with bar, threadpool_limits(1):  # threads only slow these many small products
         for run, design, labels in zip(runs, designs, shown, strict=True):
             values = series.variable[:, start : (start := start + len(design))].values
             betas.append(_fit(values, design, noise_model, paths[run["file"]])[:, : len(labels)])
@@ -198,13 +202,14 @@ def _fit(values: np.ndarray, design: np.ndarray, noise_model: str, path: Path) -
     """(voxel, regressor) from (voxel, frame)."""
     betas = np.full((len(values), design.shape[1]), np.nan, np.float32)
     usable, n_centred = np.flatnonzero(reasons_unusable(values) == USABLE), 0
+    model = cache(partial(_model, design))
     for voxels in np.array_split(usable, 1 + len(usable) * len(design) // _VALUES_PER_FIT):
         series = values.T[:, voxels].astype(np.float64)
         mean = series.mean(axis=0)
         n_centred += int(np.count_nonzero(mean < series.std(axis=0) / 2))
         if (is_positive := mean > 0).any():
             percent = 100 * (series[:, is_positive] / mean[is_positive] - 1)
-            betas[voxels[is_positive]] = _betas(percent, design, noise_model).T
+            betas[voxels[is_positive]] = _betas(percent, model, noise_model).T
     if n_centred > 0.9 * len(usable):
         raise ValueError(
             f"The signal in {path.name} has no mean to take percentages of. Give runs that were "
@@ -213,17 +218,22 @@ def _fit(values: np.ndarray, design: np.ndarray, noise_model: str, path: Path) -
     return betas
 
 
-def _betas(series: np.ndarray, design: np.ndarray, noise_model: str) -> np.ndarray:
-    """What nilearn's `run_glm` gives, which finds the voxels' autocorrelations one at a time."""
-    from nilearn.glm import ARModel, OLSModel
+def _model(design: np.ndarray, percent: int) -> Any:
+    """For noise whose neighbouring frames correlate by so many percent."""
+    from nilearn.glm import ARModel
 
-    betas = OLSModel(design).fit(series).theta
+    return ARModel(design, percent / 100)
+
+
+def _betas(series: np.ndarray, model: Callable[[int], Any], noise_model: str) -> np.ndarray:
+    """What nilearn's `run_glm` gives, which finds the voxels' autocorrelations one at a time."""
+    betas = model(0).calc_beta @ series
     if noise_model == "ar1":
-        errors, n = series - design @ betas, len(series)
+        errors, n = series - model(0).design @ betas, len(series)
         lagged = np.einsum("ij,ij->j", errors[1:], errors[:-1]) / (n - 1)
         variance = np.einsum("ij,ij->j", errors, errors) / n
         percent = (100 * lagged / np.where(variance > 0, variance, np.inf)).astype(int)
         for level in np.unique(percent):
             own = np.flatnonzero(percent == level)
-            betas[:, own] = ARModel(design, level / 100).fit(series.take(own, axis=1)).theta
+            betas[:, own] = model(level).calc_beta @ model(level).whiten(series.take(own, axis=1))
     return betas

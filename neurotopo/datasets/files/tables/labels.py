@@ -85,11 +85,14 @@ def read_labels(
     require_one_spelling(numbers[first], labels[used], path)
 
     images = _image_labels(numbers, ids, header_key(header[id_at]) == "73kid", path)
-    if len(set(images)) < len(images):
+    index = pd.Index(images, object if isinstance(images[0], str) else np.int64)
+    if not index.is_unique:
         kept = _first_of_each(images, labels[codes], numbers, path)
-        images, codes = [images[k] for k in kept], codes[kept]
-    name = header[label_at].casefold()
-    return xr.DataArray(labels.astype(str)[codes], {"image": np.array(images)}, "image", name)
+        index, codes = index[kept], codes[kept]
+    # From the index itself, which spares making and checking it again.
+    dtype = f"U{max(map(len, images))}" if index.dtype == object else index.dtype
+    coords = xr.Coordinates.from_xindex(xr.indexes.PandasIndex(index, "image", dtype))
+    return xr.DataArray(labels.astype(str)[codes], coords, "image", header[label_at].casefold())
 
 
 def picture_names(ids: list[str]) -> list[str]:
