@@ -36,9 +36,16 @@ class Bootstrap:
     ) -> Self:
         require_count("n_bootstraps", n_bootstraps, minimum=100)
         require_fraction("level", level)
-        rng, blocks = np.random.default_rng([seed, 1]), independent_blocks(dependence, chosen)
-        counts = bootstrap_counts(np.zeros(len(blocks), bool), blocks, n_bootstraps, rng)
-        return cls(counts.astype(np.float32), int(blocks.max()) + 1, dependence, chosen, level, rng)
+        rng, factors = np.random.default_rng([seed, 1]), [independent_blocks(dependence, chosen)]
+        stimuli = np.unique(dependence.stimulus[chosen], return_inverse=True)[1]
+        if dependence.is_serial and stimuli.max() + 1 < len(chosen):
+            factors.append(stimuli)  # which cut across the stretches of time, so both are drawn
+        drawn = [
+            bootstrap_counts(np.zeros(len(chosen), bool), each, n_bootstraps, rng)
+            for each in factors
+        ]
+        counts, n_blocks = np.prod(drawn, axis=0, dtype=np.float32), 1 + min(map(max, factors))
+        return cls(counts, int(n_blocks), dependence, chosen, level, rng)
 
     def of_predictions(
         self, scores: np.ndarray, parts: np.ndarray, dims: Sequence[str], least_error: Any = 0.0
@@ -56,6 +63,8 @@ class Bootstrap:
         )
         parts = parts * np.sqrt((n - 1) / (n - n_removed)) if n > n_removed else parts * np.nan
         is_far = np.minimum(np.arange(n), n - np.arange(n)) > own.gap
+        if not own.is_serial:  # so that repeats still meet repeats
+            is_far &= np.arange(n) % round(n / self.n_blocks) == 0
         shifted = parts[..., 1, is_far].sum(axis=2) / np.isfinite(scores).sum(
             axis=2, keepdims=True
         ).clip(1)
@@ -90,15 +99,18 @@ class Bootstrap:
         )
         margin, p[:, is_own], margins[:, is_own] = margins[:, is_own], np.nan, np.nan
         each, pairs = tuple(dims), (*dims, f"other_{dims[1]}")
-        reason = np.select([np.isnan(means), np.isnan(margin)], ["nothing to score", _TOO_FEW], "")
+        is_constant = (margin == 0) & (means == 0)
+        reasons = ["nothing to score", _TOO_FEW, "constant on the test images"]
+        reason = np.select([np.isnan(means), np.isnan(margin), is_constant], reasons, "")
+        margin[is_constant] = np.nan
         return xr.Dataset(
             {
                 "score": (each, means),
-                "low": (each, means - margin),
-                "high": (each, means + margin),
+                "low": (each, (means - margin).clip(-1)),
+                "high": (each, (means + margin).clip(max=1)),
                 "difference": (pairs, differences),
-                "difference_low": (pairs, differences - margins),
-                "difference_high": (pairs, differences + margins),
+                "difference_low": (pairs, (differences - margins).clip(-2)),
+                "difference_high": (pairs, (differences + margins).clip(max=2)),
                 "p": (pairs, p),
                 "p_corrected": (pairs, _holm(p)),
             },

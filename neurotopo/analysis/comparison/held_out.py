@@ -24,8 +24,10 @@ class Scored(NamedTuple):
     shifted: np.ndarray  # (lag,) the score beyond chance, with the predictions shifted in a circle
 
 
-def in_time(split: Split) -> Split:
-    order = split.dependence.order
+def for_shifting(split: Split) -> Split:
+    """With its test images in the order in which they are shifted: in time, or by stimulus."""
+    own = split.dependence
+    order = own.order if own.is_serial else np.argsort(own.stimulus, kind="stable")
     return replace(split, test=order[np.isin(order, split.test)])
 
 

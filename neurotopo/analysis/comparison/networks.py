@@ -17,7 +17,7 @@ from neurotopo.analysis.comparison.entrants import (
     named_brains,
     named_networks,
 )
-from neurotopo.analysis.comparison.held_out import Predictor, in_time
+from neurotopo.analysis.comparison.held_out import Predictor, for_shifting
 from neurotopo.analysis.comparison.ranks import PairWeights, Ranked
 from neurotopo.analysis.encoding.folds import Split, plan_split
 from neurotopo.analysis.encoding.layer_fit import reasons_not_to_fit
@@ -42,6 +42,7 @@ from neurotopo.schema.responses import (
 from neurotopo.schema.standardize import USABLE
 
 METHODS = ("soft_match", "assign", "encoding", "rsa")
+_N_COMPONENTS = 1000
 _ALL, _DIMS = "all", ("group", "network")
 
 
@@ -53,7 +54,7 @@ def compare_networks(
     by: str | None = None,
     test: Any = None,
     n_units: int | None = None,
-    n_components: int | None = 1000,
+    n_components: int | None = _N_COMPONENTS,
     n_bootstraps: int = 1000,
     level: float = 0.95,
     seed: int = 0,
@@ -102,8 +103,16 @@ def compare_networks(
     entrants, subjects = named_networks(networks), named_brains(brains)
     labelled = {f"networks[{name!r}]": own for name, own in entrants.items()}
     labelled |= {f"brains[{name!r}]": own for name, own in subjects.items()}
-    if method == "rsa" and (test is not None or n_units is not None):
-        raise ValueError("test and n_units do not apply to method='rsa', which fits nothing.")
+    is_mapped = method in ("soft_match", "assign")
+    for option, is_stray in {
+        "test": test is not None and method == "rsa",
+        "n_units": n_units is not None and method == "rsa",
+        "n_components": n_components != _N_COMPONENTS and method != "encoding",
+        "memory": memory is not None and not is_mapped,
+        "device": device is not None and not is_mapped,
+    }.items():
+        if is_stray:
+            raise ValueError(f"{option}= does not apply to method={method!r}.")
     if method != "rsa" and (rdms := [name for name, own in labelled.items() if is_rdm(own)]):
         raise ValueError(f"{rdms[0]} is an RDM, so only method='rsa' can use it.")
     for name, own in labelled.items():
@@ -119,16 +128,16 @@ def compare_networks(
             name: _held(single_subject(own), f"subject {name}", progress)
             for name, own in subjects.items()
         }
-        first, everything = next(iter(entrants.values())), [*entrants.values(), *subjects.values()]
+        everything = [*entrants.values(), *subjects.values()]
         split = plan_split(
-            Dependence.of(*everything, same_pictures=first),
+            Dependence.of(*everything, same_pictures=list(entrants.values())),
             *everything,
             test=0.2 if test is None else test,
             folds=5 if method == "encoding" else 2,
             seed=seed,
         )
         predictor = Predictor(
-            method, in_time(split), n_components, Budget.of(memory, device), progress
+            method, for_shifting(split), n_components, Budget.of(memory, device), progress
         )
         result = _by_prediction(entrants, subjects, predictor, n_units, options)
     names = np.array(list(entrants))
@@ -200,8 +209,15 @@ def _by_prediction(
     bootstrap = options.bootstrap(split.dependence, split.test)
     groups = region_order(np.concatenate([_regions(own, options.by) for own in brains.values()]))
     voxels, upper = {}, np.full((len(groups), len(brains)), np.nan)
-    for subject, brain in enumerate(brains.values()):
+    whole = []
+    for subject, (title, brain) in enumerate(brains.items()):
         rows, values = _usable(brain, split)
+        if not len(rows):
+            raise ValueError(
+                f"Every voxel of subject {title!r} is constant or has a missing value. If it lacks "
+                "some images, drop those from all the arrays."
+            )
+        whole.append(values)
         regions, tested = (
             _regions(brain, options.by)[rows],
             brain[:, image_order(brain, split.images)[split.test]],
@@ -245,11 +261,10 @@ def _by_prediction(
                     found[1:],
                 )
                 bar.update()
-        for group in range(len(groups)):
-            cells = [cell for cell in voxels if cell[0] == group]
-            for cell, other in zip(cells, cells[1:] + cells[:1], strict=True):
-                if cell != other:
-                    lower[cell] = next(scored(voxels[other], "", [cell]))[0]
+        for subject, other in enumerate(whole[1:] + whole[:1] if len(whole) > 1 else []):
+            cells = [cell for cell in voxels if cell[1] == subject]
+            for cell, found in zip(cells, scored(other, "", cells) if cells else [], strict=True):
+                lower[cell] = found.score
                 bar.update()
     ceilings = np.array([[_mean(row) for row in each] for each in zip(lower, upper, strict=True)])
     result = options.labelled(
@@ -290,7 +305,8 @@ def _by_similarity(
             f"but they are on [{examples(sorted(stacked))}]. Select or average over the others."
         )
     own_groups = [
-        np.atleast_1d(own[options.by] if options.by else _ALL).astype(str) for own in measured
+        np.array(np.atleast_1d(own[options.by] if options.by else _ALL).tolist(), str)
+        for own in measured
     ]
     groups = list(dict.fromkeys(np.concatenate(own_groups).tolist()))
     matrices = [read_matrices(own, images) for own in (*models, *measured)]
@@ -298,7 +314,7 @@ def _by_similarity(
         sides = np.concatenate(matrices[: len(models)]), np.concatenate(matrices[len(models) :])
         dependence = Dependence.of_rdms([*models, *measured], *sides)
     else:
-        dependence = Dependence.of(*given, same_pictures=given[0])
+        dependence = Dependence.of(*given)
     bootstrap = options.bootstrap(dependence, np.arange(len(images)))
     weights = PairWeights(bootstrap.counts, is_counted := np.triu(unrelated_pairs(dependence)))
     ranked = [[Ranked.of(matrix[is_counted]) for matrix in own] for own in matrices]

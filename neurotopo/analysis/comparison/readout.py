@@ -11,7 +11,7 @@ from neurotopo.analysis.comparison.bootstrap import Bootstrap
 from neurotopo.analysis.comparison.held_out import (
     Scored,
     at_each_lag,
-    in_time,
+    for_shifting,
     mean_correlation,
     ridge_predictions,
 )
@@ -194,7 +194,7 @@ def _split(
             "would inflate the scores. Fit it on the first part of nt.split_images, and test on "
             "the second. If these are other images, give them labels of their own."
         )
-    return in_time(split)
+    return for_shifting(split)
 
 
 def _require_examples(labels: pd.Series, targets: np.ndarray, split: Split) -> None:

@@ -79,18 +79,18 @@ def compare_rdms(
 def noise_ceilings(subjects: np.ndarray, method: Method) -> tuple[float, float]:
     """The lower and upper bound (Nili et al., 2014), from (subject, pair) unit vectors."""
     total = subjects.sum(axis=0)
-    lower = np.mean([own @ _unit_vector(_tied(total - own), method) for own in subjects])
-    upper = np.mean(subjects @ _unit_vector(_tied(total), method))
+    lower = np.mean([own @ _unit_vector(total - own, method) for own in subjects])
+    upper = np.mean(subjects @ _unit_vector(total, method))
     return float(lower), float(upper)
 
 
-def _tied(pooled: np.ndarray) -> np.ndarray:
-    """Equal sums of ranks must tie, whatever order they were added in."""
-    return pooled.round(13)
+def with_ties(values: np.ndarray) -> np.ndarray:
+    """Equal distances, and equal sums of ranks, must tie whatever order they were added in."""
+    return (values / (np.abs(values).max() or 1)).round(12)
 
 
 def _unit_vector(values: np.ndarray, method: Method) -> np.ndarray:
-    scores = rankdata(values) if method == "spearman" else values
+    scores = rankdata(with_ties(values)) if method == "spearman" else values
     centred = scores - scores.mean()
     return centred / (np.linalg.norm(centred) or 1)
 

@@ -17,13 +17,15 @@ _SCORES = {
     "encoding": "Held-out r, encoding",
     "rsa": "Spearman’s ρ of the RDMs",
 }
+_MOST_ROWS_JOINED = 5
 _LANE = 0.03  # of a panel's width, for each bracket
 
 
 def plot_comparison(table: xr.Dataset, *, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
     """Draw what `compare_networks` or `read_out` gives, with a panel for each region or task.
 
-    A bracket joins two rows whose corrected p is below one minus the intervals' level.
+    A bracket joins two rows whose corrected p is below one minus the intervals' level. Of more
+    than five rows, only the best is joined to others.
     """
     if not isinstance(table, xr.Dataset) or not {"score", "p_corrected"} <= set(table):
         raise TypeError("table must be the Dataset that nt.compare_networks or nt.read_out gives.")
@@ -37,13 +39,18 @@ def plot_comparison(table: xr.Dataset, *, axes: Sequence[Axes] | None = None) ->
         axes = list(grid[: len(panels)])
         for unused in grid[len(panels) :]:
             unused.remove()
-    elif len(axes) != len(panels):
+    elif len(axes := list(np.ravel(axes))) != len(panels):  # type: ignore[arg-type]
         raise ValueError(f"axes must be one for each of {len(panels)} panels, not {len(axes)}.")
     legend: dict[str, Artist] = {}
     for ax, own in zip(axes, panels, strict=True):
         legend |= _draw(ax, own, dim)
         label = _SCORES.get(table.attrs.get("method", "")) or f"Held-out {own['measure'].item()}"
         finish(ax, {}, xlabel=label, title="" if by is None else own[by].item())
+    limits = np.array([ax.get_xlim() for ax in axes])
+    if dim == "network":  # whose panels have one scale
+        limits[:] = limits.min(), limits.max()
+    for ax, own, (left, right) in zip(axes, panels, limits, strict=True):
+        legend |= _join(ax, own, dim, left, right)
     finish(axes[min(len(panels), 3) - 1], legend)
     note_simulation(axes[-1], table)
     return axes
@@ -68,15 +75,28 @@ def _draw(ax: Axes, table: xr.Dataset, dim: str) -> dict[str, Artist]:
     ):
         if np.isfinite(limit := float(table.get(name, np.nan))):
             legend[label] = ax.axvline(limit, color="0.65", linestyle=style, linewidth=2, zorder=1)
+    ax.set_yticks(rows, map(as_text, names))
+    ax.set_ylim(len(names) - 0.2, -0.6)
+    return legend
 
+
+def _join(ax: Axes, table: xr.Dataset, dim: str, left: float, right: float) -> dict[str, Artist]:
+    level, n_rows = table.attrs.get("level", 0.95), table.sizes[dim]
     p = table["p_corrected"].sel({f"other_{dim}": table[dim].values}).transpose(dim, ...).values
-    pairs = sorted((pair for pair in combinations(rows, 2) if p[pair] < 1 - level), key=np.ptp)
-    step = min(_LANE, 0.3 / max(len(pairs), 1))
-    left, right = ax.get_xlim()
-    ax.set_xlim(left, left + (right - left) / (1 - step * (len(pairs) + 1)))
+    pairs = sorted(
+        (pair for pair in combinations(range(n_rows), 2) if p[pair] < 1 - level), key=np.ptp
+    )
+    label = f"Corrected p < {1 - level:.2g}"
+    if n_rows > _MOST_ROWS_JOINED:
+        best = table["score"].fillna(-1).values.argmax()
+        pairs, label = [pair for pair in pairs if best in pair], f"{label}, against the best"
+    legend: dict[str, Artist] = {}
+    n_lanes = n_rows - 1 if n_rows > _MOST_ROWS_JOINED else n_rows * (n_rows - 1) // 2
+    step = min(_LANE, 0.3 / max(n_lanes, 1))
+    ax.set_xlim(left, left + (right - left) / (1 - step * (n_lanes + 1)))
     for lane, (upper, lower) in enumerate(pairs):
         x = 1 - step * (len(pairs) - lane - 0.5) - np.array([step / 2, 0, 0, step / 2])
-        (legend[f"Corrected p < {1 - level:.2g}"],) = ax.plot(
+        (legend[label],) = ax.plot(
             x,
             [upper, upper, lower, lower],
             color="#b2182b",
@@ -84,6 +104,4 @@ def _draw(ax: Axes, table: xr.Dataset, dim: str) -> dict[str, Artist]:
             transform=ax.get_yaxis_transform(),
             scalex=False,
         )
-    ax.set_yticks(rows, map(as_text, names))
-    ax.set_ylim(len(names) - 0.2, -0.6)
     return legend

@@ -38,14 +38,20 @@ class Dependence:
     is_declared: bool = False
 
     @classmethod
-    def of(cls, *responses: xr.DataArray, same_pictures: xr.DataArray | None = None) -> Self:
+    def of(
+        cls,
+        *responses: xr.DataArray,
+        same_pictures: xr.DataArray | list[xr.DataArray] | None = None,
+    ) -> Self:
         """From arrays with the same images. Dependence matters only if two of them have it.
 
-        Without `stimulus`, images to which `same_pictures` responds identically count as repeats.
+        Without `stimulus`, images to which all `same_pictures` respond identically are repeats.
         """
         known = cls.from_coordinates(*responses)
         if same_pictures is not None and not any("stimulus" in r.coords for r in responses):
-            known = replace(known, stimulus=_identical_images(same_pictures, known.images))
+            networks = same_pictures if isinstance(same_pictures, list) else [same_pictures]
+            codes = [_identical_images(each, known.images) for each in networks]
+            known = replace(known, stimulus=pd.MultiIndex.from_arrays(codes).factorize()[0])
         declared = declared_serial(*responses)
         if declared is False and not known.run.any():
             return replace(known, is_declared=True)

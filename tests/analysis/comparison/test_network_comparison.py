@@ -36,7 +36,7 @@ def test_scores_are_those_of_the_single_calls(networks, brains, method):
     own, ventral = table.sel(roi="ventral"), brains[brains.roi == "ventral"]
     expected = single(networks["noisy"], ventral[..., 1])
     assert own.subject_score.sel(network="noisy", subject=2) == pytest.approx(expected, abs=1e-5)
-    between = [single(ventral[..., (k + 1) % 4], ventral[..., k]) for k in range(4)]
+    between = [single(brains[..., (k + 1) % 4], ventral[..., k]) for k in range(4)]
     assert own.ceiling_lower == pytest.approx(np.mean(between), abs=1e-5)
     assert own.ceiling_upper == pytest.approx(np.sqrt(nt.noise_ceiling(ventral)).mean())
     assert own.low[0] > 0 > own.low[2] and own.p[0, 2] < 0.05
@@ -103,13 +103,45 @@ def test_rsa_agrees_with_rsatoolbox_on_real_rdms(real_data):
     assert np.log(table.p[0, 1]) == pytest.approx(np.log(theirs.test_pairwise()[0, 1]), rel=0.15)
 
 
+@pytest.mark.parametrize("method", ["rsa", "soft_match"])
+def test_models_of_categories_do_not_depend_on_their_order(brains, method):
+    rng, images = np.random.default_rng(0), brains.image.values
+    models = {
+        name: xr.DataArray(rng.normal(size=(30, 20))[:, code], {"image": images}, ("unit", "image"))
+        for name, code in (("one", images % 20), ("other", images // 20))
+    }
+    first = nt.compare_networks(models, brains, method=method)
+    second = nt.compare_networks(dict(reversed(models.items())), brains, method=method)
+    xr.testing.assert_allclose(first, second.reindex_like(first), atol=1e-5)
+
+
+def test_repeats_in_a_series_are_no_new_stimuli():
+    rng, shown = np.random.default_rng(0), np.random.default_rng(1).permutation(400) % 10
+    coords = {"stimulus": ("image", shown), "image": np.arange(400)}
+    brain, model = (
+        xr.DataArray(
+            rng.normal(size=(40, 10))[:, shown] + rng.normal(size=(40, 400)) / 3,
+            coords,
+            (dim, "image"),
+        )
+        for dim in ("voxel", "unit")
+    )
+    plain, serial = (
+        nt.compare_networks(model, brain.assign_coords(serial=s), method="rsa")
+        for s in (False, True)
+    )
+    assert serial.high - serial.low >= 0.9 * (plain.high - plain.low)
+
+
 def test_what_cannot_be_compared_is_refused(networks, brains):
     for given, options, message in (
         (networks | {"short": networks["noisy"][:, :50]}, {}, "different images"),
         ({"rdm": nt.rdm(networks["noisy"])}, {}, "only method='rsa'"),
-        (networks, {"method": "rsa", "test": 0.5}, "fits nothing"),
+        (networks, {"method": "rsa", "test": 0.5}, "test= does not apply"),
         (networks, {"n_units": 10_000}, "responsive units"),
         (networks, {"by": "area"}, "by must be"),
     ):
         with pytest.raises(ValueError, match=message):
             nt.compare_networks(given, brains, **options)
+    with pytest.raises(ValueError, match="Every voxel of subject 1"):
+        nt.compare_networks(networks, brains.where((brains.subject > 1) | (brains.image > 0)))
