@@ -81,18 +81,20 @@ def estimate_responses(
         raise ValueError("Give confounds= and confound_columns= together.")
     tables = _one_for_each(events, "events")
     series, paths = open_responses(bold, **options), existing_files(bold)
-    runs = series.attrs.pop("runs")
+    runs = [paths[k] for k in series.attrs.pop("run_files")]
+    lengths, steps = series.attrs.pop("run_lengths"), series.attrs.pop("run_t_r")
     nuisance = [None] * len(runs) if confounds is None else _one_for_each(confounds, "confounds")
     for name, given in (("events", tables), ("confounds", nuisance)):
         if len(given) != len(runs):
             raise ValueError(f"{name} needs a file for each of {len(runs)} runs, not {len(given)}.")
 
     designs, shown = [], []
-    for run, table, extra in zip(runs, tables, nuisance, strict=True):
-        path = paths[run["file"]]
+    for path, length, step, table, extra in zip(
+        runs, lengths, steps, tables, nuisance, strict=True
+    ):
         for other in filter(None, (table, extra)):
             _require_same_run(path, other)
-        times = _frame_times(path, run["t_r"], run["n_frames"], t_r, start_time)
+        times = _frame_times(path, step or None, length, t_r, start_time)
         trials = read_events(table, column)
         regressors = extra and read_confounds(extra, confound_columns or [], len(times))
         is_own = np.arange(len(trials)) if per == "trial" else pd.factorize(trials["label"])[0]
@@ -105,7 +107,7 @@ def estimate_responses(
     with bar, threadpool_limits(1):  # threads only slow these many small products
         for run, design, labels in zip(runs, designs, shown, strict=True):
             values = series.variable[:, start : (start := start + len(design))].values
-            betas.append(_fit(values, design, noise_model, paths[run["file"]])[:, : len(labels)])
+            betas.append(_fit(values, design, noise_model, run)[:, : len(labels)])
             bar.update()
     points = points_of(series).drop_vars("serial", errors="ignore")
     responses = xr.DataArray(np.hstack(betas), points.coords, series.dims, "responses")

@@ -271,7 +271,7 @@ def _as_cifti(content: _Content, path: Path, suffix: str, like: Path | None) -> 
         content, places = _dense(content, _grid(content, like))
         values, labels = content.values, content.points["voxel"].values.tolist()
         facts = {} if labels == list(range(len(labels))) else {"voxel": labels}
-    t_r = content.source.attrs.get("runs", [{}])[0].get("t_r") or 1.0
+    t_r = content.source.attrs.get("run_t_r", [0])[0] or 1.0
     arguments = values, places, content.titles, content.table, t_r
     return _File(path, values, lambda to: cifti.write_cifti(to, *arguments), facts, True)
 

@@ -122,10 +122,12 @@ def open_responses(
     responses = with_frames(responses, layout.runs, images, runs, conditions)
     point_dim(responses, paths[0].name)
     firsts = [run[0] for run in layout.runs]
-    described = [
-        {"file": paths.index(s.path), "n_frames": s.values.n_frames, "t_r": s.t_r} for s in firsts
-    ]
-    facts = {"files": [each.name for each in paths], "runs": described}
+    facts = {
+        "files": [each.name for each in paths],
+        "run_files": [paths.index(scan.path) for scan in firsts],
+        "run_lengths": [scan.values.n_frames for scan in firsts],
+        "run_t_r": [scan.t_r or 0.0 for scan in firsts],  # by the header; 0 if it does not say
+    }
     return responses.assign_attrs(facts, made_by="open_responses")
 
 

@@ -41,6 +41,7 @@ CONDITION = ["analysis", "algorithm", "network"]
 CLUSTERED_IF = {"entropy": "less", "ripley_k": "greater", "n_clusters": "two-sided"}
 _SOLVE_SECONDS_PER_PAIR = 1.6e-9
 _ITERATION_SECONDS_PER_PAIR = 1.6e-9
+_ITERATIONS_PER_SOFT_MATCH = 12  # which take about as long
 _LARGEST_HELD, _PRIOR_BYTES_PER_TARGET, _READING_BYTES = 16e9, 25e3, 2e9
 _PASSES, _PASSES_PER_ITERATION = 2.5, 0.5  # over the products, when they are not held
 
@@ -104,10 +105,11 @@ class BrainToBrain(Options):
         (n_sources, _), (n_targets, _), (n_fit, n_test) = (
             t.shape for t in (*sides.values(), splits[0])
         )
-        cost = partial(mapping_cost, n_sources, n_targets, n_fit, n_iterations)
+        is_soft = tags["algorithm"] == "soft_match"
+        cost = partial(mapping_cost, n_sources, n_targets, n_fit, n_iterations, is_soft=is_soft)
         size = 4.0 * (n_sources + n_targets) * (n_fit + n_test)
         scoring = Cost(2 * size, 0.2 + 1e-8 * n_sources * n_targets + size / BYTES_PER_SECOND)
-        fits, parameters = [], {"prior": options, "is_soft": tags["algorithm"] == "soft_match"}
+        fits, parameters = [], {"prior": options, "is_soft": is_soft}
         for number, split in enumerate(splits):
             inputs, own = sides | {"split": split}, tags | {"split": number}
             fits.append(plan.add(Task(mapping, f"map {title}", parameters, inputs, cost()), own))
@@ -155,10 +157,16 @@ class ModelToBrain(BrainToBrain):
 
 
 def mapping_cost(
-    n_sources: int, n_targets: int, n_images: int, n_iterations: int = 0, copies: int = 0
+    n_sources: int,
+    n_targets: int,
+    n_images: int,
+    n_iterations: int = 0,
+    copies: int = 0,
+    is_soft: bool = False,
 ) -> Cost:
     """`copies` of the responses are held beside what the mapping itself needs."""
-    needs = _needs(n_sources, n_targets, n_images, bool(n_iterations))
+    needs = _needs(n_sources, n_targets, n_images, bool(n_iterations), is_soft)
+    n_iterations += _ITERATIONS_PER_SOFT_MATCH * is_soft
     memory, size = 1.15 * needs.held, needs.sides
     per_pair = n_images / PRODUCTS_PER_SECOND + _SOLVE_SECONDS_PER_PAIR
     per_pair += n_iterations * _ITERATION_SECONDS_PER_PAIR
@@ -172,22 +180,24 @@ def mapping_cost(
     )
 
 
-def _needs(n_sources: int, n_targets: int, n_images: int, is_smooth: bool) -> Any:
+def _needs(n_sources: int, n_targets: int, n_images: int, is_smooth: bool, is_soft: bool) -> Any:
     from neurotopo.mapping.costs.budget import Needs
 
     prior = is_smooth * n_targets * min(_PRIOR_BYTES_PER_TARGET, n_sources / 2)
     reading = 8.0 * max(n_sources, n_targets) * n_images
-    return Needs(n_sources, n_targets, n_images, prior, min(reading, _READING_BYTES))
+    return Needs(n_sources, n_targets, n_images, prior, min(reading, _READING_BYTES), is_soft)
 
 
 def _lean_memory(needs: Any) -> float:
     return 1.15 * needs.recomputed()
 
 
-def memory_for(source: xr.DataArray, target: xr.DataArray, is_smooth: bool) -> float | None:
+def memory_for(
+    source: xr.DataArray, target: xr.DataArray, is_smooth: bool, is_soft: bool = False
+) -> float | None:
     """The budget that keeps a very large mapping within what was planned for it."""
     n_sources, n_targets = (side.size // side.sizes["image"] for side in (source, target))
-    needs = _needs(n_sources, n_targets, source.sizes["image"], is_smooth)
+    needs = _needs(n_sources, n_targets, source.sizes["image"], is_smooth, is_soft)
     return _lean_memory(needs) if needs.matrix > _LARGEST_HELD else None
 
 
@@ -200,7 +210,10 @@ def mapping(
     is_soft: bool,
 ) -> xr.Dataset:
     source, target = only_images(source, ~split), only_images(target, ~split)
-    options: dict = {"memory": memory_for(source, target, prior is not None), "progress": False}
+    options: dict = {
+        "memory": memory_for(source, target, prior is not None, is_soft),
+        "progress": False,
+    }
     if prior is None:
         return (nt.soft_match if is_soft else nt.assign)(source, target, **options)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
@@ -244,7 +257,7 @@ def null(
         return _by_metric(found)
 
     source, target = only_images(source, ~split), only_images(target, ~split)
-    memory = memory_for(source, target, "forced" in mapping)
+    memory = memory_for(source, target, "forced" in mapping, "weight" in mapping)
     return measure_batch(metrics, mapping, source, target, memory=memory, **batch)
 
 
