@@ -30,7 +30,7 @@ def write(folder, text):
         ),
         (
             DATA + "analyses: {brain_to_brain: {algorithms: smooth}}",
-            r"algorithms: .*'assign' or 'assign_smooth'.*'smooth'",
+            r"algorithms: .*'assign_smooth' or 'soft_match'.*'smooth'",
         ),
         (DATA + "analyses:", "analyses: needs one or more of brain_to_brain"),
         ("data: {kind: NSD}\n" + BRAINS, r"data\.kind: .*'nsd', 'algonauts'"),
