@@ -142,7 +142,6 @@ def _stack(points: xr.DataArray | xr.Dataset, axes: list[str]) -> np.ndarray:
     columns = np.broadcast_arrays(*(coords[axis].values.astype(np.float64) for axis in axes))
     stacked = np.stack(columns, axis=-1)
     if "absent" in coords and coords["absent"].shape == stacked.shape[:-1]:
-        stacked[coords["absent"].values] = (
-            np.nan
-        )  # another subject's points are no part of this map
+        # Another subject's points are no part of this map.
+        stacked[coords["absent"].values] = np.nan
     return stacked

@@ -42,10 +42,10 @@ def correspondence(mapping: xr.Dataset) -> xr.DataArray:
         )
     targets = pair_indices(mapping, "target")
     agrees = target_roi[targets] == source_roi[pair_indices(mapping, "source")]
-    n_matched = [np.count_nonzero(target_roi[np.unique(targets)] == name) for name in names]
+    matched_roi = target_roi[np.unique(targets)]
     coords = {
         "roi": names,
-        "n_matched": ("roi", n_matched),
+        "n_matched": ("roi", [np.count_nonzero(matched_roi == name) for name in names]),
         "n_total": ("roi", [np.count_nonzero(target_roi == name) for name in names]),
     }
     fraction = group_means(target_roi[targets], names, weights_of(mapping), agrees)

@@ -118,7 +118,8 @@ def network_shares(mapping: xr.Dataset) -> xr.DataArray:
         network_of[pair_indices(mapping, side)],
     )
     shares = group_means(regions[voxels], names, weights_of(mapping), chosen[:, None] == networks)
-    n_matched = np.array([np.count_nonzero(regions[np.unique(voxels)] == name) for name in names])
+    matched_roi = regions[np.unique(voxels)]
+    n_matched = np.array([np.count_nonzero(matched_roi == name) for name in names])
     pool = network_of[took_part(mapping, side)]
     coords = {
         "roi": names,

@@ -66,15 +66,8 @@ def stack_subjects(subjects: Mapping[int | str, xr.DataArray]) -> xr.DataArray:
     same_images(1, **parts)
     first, dim = next(iter(parts.values())), str(next(iter(parts.values())).dims[0])
     labels = [labels_of(own, str(own.dims[0])) for own in parts.values()]
-    if (
-        len(
-            {
-                (own.dims, each.inferred_type)
-                for own, each in zip(parts.values(), labels, strict=True)
-            }
-        )
-        > 1
-    ):
+    layouts = {own.dims for own in parts.values()}
+    if len(layouts) > 1 or len({each.inferred_type for each in labels}) > 1:
         raise ValueError(
             "The subjects' points must all be voxels or all units, and labelled alike."
         )

@@ -78,9 +78,9 @@ def neighbour_count(maps: Sequence[np.ndarray], radius: float) -> Measure:
     map_of = np.repeat(np.arange(len(maps)), [len(points) for points in maps])
 
     def count(members: np.ndarray, weights: np.ndarray) -> float:
-        total = 0.0
+        total, unequal = 0.0, (weights != 1).any()
         for own in (map_of[members] == k for k in np.unique(map_of[members])):
-            tree, unequal = KDTree(points[members[own]]), (weights != 1).any()
+            tree = KDTree(points[members[own]])
             # On a lattice many pairs lie at exactly the radius, where rounding must not decide.
             total += tree.count_neighbors(
                 tree, radius * (1 + 1e-9), weights=weights[own] if unequal else None

@@ -11,6 +11,7 @@ import pandas as pd
 from neurotopo.datasets.files.formats.arrays import ARRAY_SUFFIXES
 from neurotopo.datasets.files.formats.readers import read_scan
 from neurotopo.datasets.files.formats.scan import VOLUME, Scan, Sheet
+from neurotopo.datasets.files.formats.stored import Stored
 from neurotopo.datasets.files.region_names import GivenNames, Names, given_names, names_beside
 from neurotopo.datasets.files.surfaces import (
     fsaverage_resolution,
@@ -223,7 +224,7 @@ def _read_one_map(path: Path, option: str) -> Scan:
             f"The {option} {scan.name} must hold one map, but has {scan.values.n_frames}. Save the "
             "one that you want, or each point's likeliest region."
         )
-    return replace(scan, values=replace(scan.values, loaded=scan.values.read()))
+    return replace(scan, values=Stored.of_array(path, scan.values.read()))
 
 
 def _on_sheet(scan: Scan, key: str, places: Places) -> np.ndarray:
