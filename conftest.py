@@ -2,6 +2,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 from hypothesis import settings
@@ -28,7 +29,7 @@ def pytest_runtest_call():
 @pytest.fixture(scope="session", autouse=True)
 def _private_folders(tmp_path_factory, doctest_namespace):
     """No test reads or writes the settings and caches of whoever runs it."""
-    doctest_namespace.update(nt=nt, xr=xr)
+    doctest_namespace.update(np=np, nt=nt, xr=xr)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NEUROTOPO_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in ("NEUROTOPO_FSAVERAGE", "NEUROTOPO_CATALOG", "NSD_ROOT"):

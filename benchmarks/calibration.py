@@ -25,6 +25,7 @@ import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
+from known_maps import disc, on_sheet, random_waves, tiled
 from matplotlib.figure import Figure
 from tqdm import tqdm
 from unrelated import BAND, KINDS, REGIONS, SERIES, WITH_A_MAP, as_sheet, pooled_layers, subjects
@@ -307,6 +308,49 @@ def read_outs(kind, rng, is_planted):
     return found
 
 
+def own_maps(kind, rng, is_planted):
+    """A sheet of 1,225 units, which see 16 pictures. Planted, it has columns and a patch."""
+    x, y, tiles = tiled(rng, 7, 25, 10)
+    values = rng.normal(size=(len(x), 16))
+    if kind == "retinotopic":  # units that look at one place respond alike, whatever their channel
+        values += 1.5 * rng.normal(size=(7, 7, 16))[tiles["row"][1], tiles["col"][1]]
+    if kind == "uneven":  # most units like the same pictures, and some never respond
+        values = np.maximum(values + 1.5 * rng.normal(size=16), 0) * (rng.random((len(x), 1)) > 0.2)
+    orientation, is_first = np.arange(16) * 22.5 % 180, np.arange(16) < 8
+    if is_planted:
+        values += 3 * np.cos(
+            np.angle(random_waves(rng, x, y, 4, n_waves=20))[:, None] - np.radians(2 * orientation)
+        )
+        values += 8 * np.outer(disc(x, y, rng.uniform(3, 7, 2), 2), is_first)
+    on_images = {"orientation": ("image", orientation), "category": ("image", 1 * is_first)}
+    coords = on_images | (tiles if kind == "retinotopic" else {})
+    units = on_sheet(values, x, y, ("unit", "image"), **coords)
+    maps = nt.orientation_tuning(units, **QUIET)[["preference"]]
+    maps["t"] = nt.selectivity(units, **QUIET)[1].drop_vars(["category", "n_images"])
+    maps["other"] = units[:, :2].mean("image")
+    measures = {
+        "`find_pinwheels`": lambda own: nt.find_pinwheels(own.preference).n_pinwheels,
+        "`find_patches`": lambda own: nt.find_patches(own.t, threshold=2).total_area,
+        "`patch_overlap`": lambda own: nt.patch_overlap(own.t, own.other, threshold=0.5),
+        "`map_smoothness`": lambda own: nt.map_smoothness(own.preference),
+        "`morans_i`": lambda own: nt.morans_i(own.t),
+    }
+    options = {"n_replicates": 19, "seed": seed_from(rng), **QUIET}
+    test = nt.null_maps(maps, measures, alternative="greater", **options)
+    found = {f"`null_maps`, {name}: `p`": rejects(test.p.sel(metric=name)) for name in measures}
+    found["`null_maps`: any `p_corrected` of these"] = rejects(test.p_corrected)
+    if kind != "retinotopic":  # which is no salt-and-pepper map
+        found["`find_pinwheels`: any pinwheel"] = float(test.observed[0] > 0)
+        found["`find_patches`: any patch"] = float(test.observed[1] > 0)
+    of_responses = {
+        "`correlation_by_distance`": lambda own: nt.correlation_by_distance(own, n_points=400)[1],
+        "`wiring_length`": lambda own: -nt.wiring_length(own, units, n_images=4),
+        "`morans_i` of `simulate_voxels`": lambda own: nt.morans_i(nt.simulate_voxels(own)[:, 0]),
+    }
+    test = nt.null_maps(units, of_responses, alternative="greater", **options)
+    return found | {f"`null_maps`, {n}: `p`": rejects(test.p.sel(metric=n)) for n in of_responses}
+
+
 # To all but the category tests, centred responses are no different.
 MAPPED = [kind for kind in KINDS if kind != "centred"]
 CHECKS = {
@@ -328,6 +372,7 @@ CHECKS = {
         soft_nulls,
         ["independent", "smoothed", "runs", "smooth sides"],
     ),
+    "maps": Check("A sheet's own maps", own_maps, ["salt and pepper", "retinotopic", "uneven"]),
 }
 
 

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 SPHERE_RADIUS = 100.0
 SPHERE_AXES = ("sphere_x", "sphere_y", "sphere_z")
+SHEET_NAMES = ("network", "layer", "hemi")
 _PAIRS_PER_BATCH, _CLOSE_PAIRS_PER_BATCH = 2**24, 2**19
 
 
@@ -48,7 +49,7 @@ class Space:
             for start in range(0, len(members), step):
                 batch = members[start : start + step]
                 found = KDTree(self.points[batch]).sparse_distance_matrix(
-                    tree, self._chord(radius) * (1 + 1e-9), output_type="ndarray"
+                    tree, self.chord(radius) * (1 + 1e-9), output_type="ndarray"
                 )
                 found = found[self.arc(found["v"]) < radius]
                 yield batch[found["i"]], members[found["j"]]
@@ -59,13 +60,12 @@ class Space:
         for members in self._sheets():
             points = self.points[members]
             sample = points[:: 1 + len(points) // 256]
-            counts = KDTree(points).query_ball_point(
-                sample, self._chord(radius), return_length=True
-            )
+            counts = KDTree(points).query_ball_point(sample, self.chord(radius), return_length=True)
             total += counts.mean() * len(members)
         return total / len(self)
 
-    def _chord(self, distance: float) -> float:
+    def chord(self, distance: float) -> float:
+        """The straight-line distance that belongs to this one."""
         if not self.is_sphere:
             return distance
         return 2 * SPHERE_RADIUS * np.sin(min(distance / (2 * SPHERE_RADIUS), np.pi / 2))
@@ -125,7 +125,7 @@ def space_of(points: xr.DataArray | xr.Dataset) -> Space | None:
 
 
 def sheets_of(
-    points: xr.DataArray | xr.Dataset, names: tuple[str, ...] = ("network", "layer", "hemi")
+    points: xr.DataArray | xr.Dataset, names: tuple[str, ...] = SHEET_NAMES
 ) -> np.ndarray:
     """A code for each point, which differs wherever any of these coordinates does."""
     dim = "unit" if "unit" in points.dims else "voxel"
@@ -134,7 +134,7 @@ def sheets_of(
         if name in points.coords and points[name].dims == (dim,):
             own, distinct = pd.factorize(points[name].values, sort=True, use_na_sentinel=False)
             code = code * len(distinct) + own
-    return np.unique(code, return_inverse=True)[1]
+    return np.unique(code, return_inverse=True)[1] if code.any() else code
 
 
 def _stack(points: xr.DataArray | xr.Dataset, axes: list[str]) -> np.ndarray:

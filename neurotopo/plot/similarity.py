@@ -10,8 +10,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.spatial.distance import squareform
 
-from neurotopo.analysis.similarity.categories import Labels, members_of
+from neurotopo.analysis.similarity.categories import members_of
 from neurotopo.plot.style import as_text, note_simulation
+from neurotopo.schema.labels import Labels
 from neurotopo.schema.options import examples, require_choice
 from neurotopo.schema.rdms import rdm_images, read_matrices, stack_of
 

@@ -1,7 +1,7 @@
 """Labels: checking them, finding them, and the names of regions and categories."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import xarray as xr
 from neurotopo.schema.options import examples
 
 STREAMS = ("ventral", "lateral", "parietal")
+Labels: TypeAlias = xr.DataArray | pd.Series | str
 
 
 def labels_of(data: xr.DataArray | xr.Dataset, dim: str, name: str = "responses") -> pd.Index:
@@ -28,6 +29,21 @@ def labels_of(data: xr.DataArray | xr.Dataset, dim: str, name: str = "responses"
             f"{way_out}, so that each occurs once."
         )
     return labels
+
+
+def require_labelled_alike(named: dict[str, xr.DataArray]) -> None:
+    """Without labels, position is all there is; that is safe if all have images 0, 1, 2, ..."""
+    bare = [name for name, data in named.items() if "image" not in data.coords]
+    if not bare:
+        return
+    expected = pd.RangeIndex(named[bare[0]].sizes["image"])
+    for name, data in named.items():
+        if not labels_of(data, "image", name).equals(expected):
+            raise ValueError(
+                f"{bare[0]} has {len(expected):,} images without labels, so they cannot be matched "
+                f"to the {data.sizes['image']:,} of {name}. Label them with "
+                ".assign_coords(image=...); nt.shared_images then keeps the common ones."
+            )
 
 
 def find_labels(wanted: Any, available: Any, explain: Callable[[pd.Index], str]) -> np.ndarray:
@@ -49,6 +65,34 @@ def region_order(names: np.ndarray) -> list[str]:
     """The distinct regions: the three streams first, then the rest sorted."""
     present = set(names.tolist()) - {""}
     return [name for name in STREAMS if name in present] + sorted(present - set(STREAMS))
+
+
+def label_series(data: xr.DataArray, labels: Labels, name: str) -> pd.Series:
+    """The labels that a user gave for the images of `data`, indexed by image."""
+    if isinstance(labels, str):
+        known = [key for key, coord in data.coords.items() if coord.dims == ("image",)]
+        if labels not in known:
+            raise ValueError(
+                f"labels={labels!r} is not a coordinate of the images of {name}, which have "
+                f"{examples(known, 20) or 'none'}. Keep pictures in a subfolder for each category, "
+                "or read a table with nt.read_labels."
+            )
+        labels = data[labels]
+    elif isinstance(labels, pd.Series):
+        if labels.index.name is None and labels.index.inferred_type == "integer":
+            raise ValueError(
+                f"labels is a Series whose index ({examples(labels.index)}) may be row numbers. "
+                "Use table.set_index('image'), or .rename_axis('image') if these are the images."
+            )
+        labels = xr.DataArray(labels.to_numpy(object), {"image": labels.index.to_numpy()}, "image")
+    if not isinstance(labels, xr.DataArray) or labels.dims != ("image",):
+        given = f"on {labels.dims}" if isinstance(labels, xr.DataArray) else type(labels).__name__
+        raise TypeError(
+            "labels must be a DataArray on 'image', a Series indexed by image or the name of a "
+            f"coordinate, but is {given}. Use xr.DataArray(values, {{'image': images}})."
+        )
+    require_labelled_alike({"labels": labels, name: data})
+    return pd.Series(labels.values, labels_of(labels, "image", "labels"), dtype=object)
 
 
 def images_by_category(

@@ -28,6 +28,11 @@ def require_fraction(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a fraction between 0 and 1, but got {value!r}.")
 
 
+def require_positive(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 < float(value) < np.inf):
+        raise ValueError(f"{name} must be a number above 0, but got {value!r}.")
+
+
 def as_bytes(name: str, value: Any) -> float:
     """A number of bytes, or text with a unit. Digits or a small number may mean gigabytes."""
     is_size = isinstance(value, str) and re.fullmatch(r"[\d.]+ *[kmgt]?i?b?", value.strip(), re.I)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.schema.labels import labels_of, region_names
+from neurotopo.schema.labels import labels_of, region_names, require_labelled_alike
 from neurotopo.schema.options import examples
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
@@ -57,7 +57,7 @@ def single_subject(responses: xr.DataArray, name: str = "responses") -> xr.DataA
 
 def same_images(min_images: int = MIN_IMAGES, **named: xr.DataArray) -> pd.Index:
     """The sorted image labels, which all these arrays must have in common."""
-    _check_labelled_alike(named)
+    require_labelled_alike(named)
     labels = {name: labels_of(data, "image", name) for name, data in named.items()}
     (first_name, first), *others = labels.items()
     for name, other in others:
@@ -88,7 +88,7 @@ def shared_images(*responses: xr.DataArray) -> tuple[xr.DataArray, ...]:
     named = {f"array {position}": data for position, data in enumerate(responses, start=1)}
     if not named or not all(isinstance(d, xr.DataArray) and "image" in d.dims for d in responses):
         raise TypeError("shared_images takes one or more DataArrays with the dimension 'image'.")
-    _check_labelled_alike(named)
+    require_labelled_alike(named)
     labels = [labels_of(data, "image", name) for name, data in named.items()]
     common = labels[0]
     for other in labels[1:]:
@@ -100,21 +100,6 @@ def shared_images(*responses: xr.DataArray) -> tuple[xr.DataArray, ...]:
         data if own.equals(common) else data.isel(image=own.get_indexer(common))
         for data, own in zip(responses, labels, strict=True)
     )
-
-
-def _check_labelled_alike(named: dict[str, xr.DataArray]) -> None:
-    """Without labels, position is all there is; that is safe if all have images 0, 1, 2, ..."""
-    bare = [name for name, data in named.items() if "image" not in data.coords]
-    if not bare:
-        return
-    expected = pd.RangeIndex(named[bare[0]].sizes["image"])
-    for name, data in named.items():
-        if not labels_of(data, "image", name).equals(expected):
-            raise ValueError(
-                f"{bare[0]} has {len(expected):,} images without labels, so they cannot be matched "
-                f"to the {data.sizes['image']:,} of {name}. Label them with "
-                ".assign_coords(image=...); nt.shared_images then keeps the common ones."
-            )
 
 
 def points_of(responses: xr.DataArray) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """Any metric of a mapping, against its values on mappings of scrambled data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import dask
@@ -8,10 +9,10 @@ import numpy as np
 import xarray as xr
 
 from neurotopo.analysis.nulls.groups import Mappings, Sides, as_group
+from neurotopo.analysis.nulls.measure import Measure, Metric, shaped_like
 from neurotopo.analysis.nulls.ranking import (
     Alternative,
     alternatives_for,
-    as_labelled,
     as_values,
     compare_group_to_null,
 )
@@ -28,7 +29,6 @@ from neurotopo.schema.options import (
 )
 from neurotopo.schema.responses import mark_simulated
 
-Metric = Callable[[xr.Dataset], Any]
 _TASKS_PER_FETCH = 16
 
 
@@ -95,7 +95,8 @@ def null_mappings(
     require_count("n_replicates", n_replicates)
     require_fraction("level", level)
     budget = Budget.of(memory, device)
-    measure, mappings = _Measure(metric, layout), as_group(mapping)
+    default = partial(spatial_entropy, layout=layout)
+    measure, mappings = Measure(default if metric is None else metric), as_group(mapping)
     own = [as_values(measure(each)) for each in mappings]
     like = own[0] if len(own) == 1 else xr.concat(own, "member", join="outer").isel(member=0)
     alternatives_for(like, alternative)  # so that a mistake is found before the work
@@ -127,7 +128,7 @@ def null_mappings(
     )
 
     whole, indices = (
-        np.array([_shaped(each, like) for each in own]),
+        np.array([shaped_like(each, like) for each in own]),
         np.arange(max(counts.values())),
     )
     observed = like.expand_dims(member=len(models)).copy(data=whole)
@@ -144,49 +145,15 @@ def null_mappings(
     return mark_simulated(result.assign_attrs(attrs, n_mappings=len(models)), *mappings)
 
 
-class _Measure:
-    """One metric or several, as a function from a mapping to one array."""
-
-    def __init__(self, metric: Metric | Mapping[str, Metric] | None, layout: Side | None) -> None:
-        functions = list(metric.values()) if isinstance(metric, Mapping) else [metric]
-        if metric is not None and not (functions and all(map(callable, functions))):
-            raise TypeError(
-                "metric must be a function of a mapping, such as nt.spatial_entropy, or a dict of "
-                f"them by name, but got a {type(metric).__name__}."
-            )
-        self.metric, self.layout = metric, layout
-
-    def __call__(self, mapping: xr.Dataset) -> xr.DataArray:
-        if self.metric is None:
-            return spatial_entropy(mapping, layout=self.layout)
-        if not isinstance(self.metric, Mapping):
-            return as_labelled(self.metric(mapping))
-        values = {name: as_values(metric(mapping)) for name, metric in self.metric.items()}
-        dims = {name: value.dims for name, value in values.items()}
-        if len({frozenset(own) for own in dims.values()}) > 1:
-            raise ValueError(
-                f"Metrics tested together must have the same dimensions, but got {dims}. Test them "
-                "apart, or measure each nt.null_mapping and call nt.compare_to_null."
-            )
-        stacked = xr.concat(list(values.values()), "metric", join="outer")
-        return stacked.assign_coords(metric=list(values)).rename("metric value")
-
-
 def _measure_replicate(
     model: NullModel,
-    measure: _Measure,
+    measure: Measure,
     like: xr.DataArray,
     null: str,
     index: int | None,
     common: Any,
 ) -> np.ndarray:
-    return _shaped(measure(model.replicate(null, index, common)), like)
-
-
-def _shaped(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:
-    is_alike = all(values.get_index(dim).equals(like.get_index(dim)) for dim in like.dims)
-    values = values if is_alike else as_values(values).reindex_like(like)
-    return values.variable.transpose(*like.dims).values.astype(float)
+    return shaped_like(measure(model.replicate(null, index, common)), like)
 
 
 def _n_at_once(model: NullModel) -> int:

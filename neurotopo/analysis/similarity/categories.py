@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,10 @@ from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.independence.scrambles import PairDesign
 from neurotopo.schema.independence.splits import NOT_SERIAL
-from neurotopo.schema.labels import images_by_category, labels_of, require_two_categories
+from neurotopo.schema.labels import Labels, images_by_category, label_series, require_two_categories
 from neurotopo.schema.options import examples, require_count, require_fraction
 from neurotopo.schema.rdms import VOXEL_COUNTS, describe, rdm_images, read_matrices, stack_of
-from neurotopo.schema.responses import MIN_IMAGES, image_coords, same_images
-
-Labels: TypeAlias = xr.DataArray | pd.Series | str
+from neurotopo.schema.responses import MIN_IMAGES, image_coords
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,8 @@ def members_of(
     rdm: xr.DataArray, labels: Labels, categories: Sequence[Any] | None
 ) -> dict[Any, pd.Index]:
     way_out = "Correct them, or drop them with labels, rdm = nt.shared_images(labels, rdm)."
-    return images_by_category(_as_series(rdm, labels), rdm_images(rdm), categories, way_out=way_out)
+    images, given = rdm_images(rdm), label_series(rdm, labels, "rdm")
+    return images_by_category(given, images, categories, way_out=way_out)
 
 
 def two_categories(
@@ -107,33 +106,6 @@ def two_categories(
     _require_distinct_stimuli(rdm, images)
     n_left_out = rdm.sizes["image"] - len(images)
     return TwoCategories((first_name, second_name), images, (len(first), len(second)), n_left_out)
-
-
-def _as_series(rdm: xr.DataArray, labels: Labels) -> pd.Series:
-    rdm_images(rdm)
-    if isinstance(labels, str):
-        if labels not in image_coords(rdm):
-            raise ValueError(
-                f"labels={labels!r} is not a coordinate of the RDM's images, which have "
-                f"{examples(image_coords(rdm), 20) or 'none'}. Read a file with nt.read_labels."
-            )
-        labels = rdm[labels]
-    elif isinstance(labels, pd.Series):
-        if labels.index.name is None and labels.index.inferred_type == "integer":
-            raise ValueError(
-                f"labels is a Series whose index ({examples(labels.index)}) may be row numbers. "
-                "Use table.set_index('image'), or .rename_axis('image') if these are the images."
-            )
-        labels = xr.DataArray(labels.to_numpy(object), {"image": labels.index.to_numpy()}, "image")
-    if not isinstance(labels, xr.DataArray) or labels.dims != ("image",):
-        given = f"on {labels.dims}" if isinstance(labels, xr.DataArray) else type(labels).__name__
-        raise TypeError(
-            "labels must be a DataArray on 'image', a Series indexed by image or the name of a "
-            f"coordinate, but is {given}. Use xr.DataArray(values, {{'image': images}})."
-        )
-    if "image" not in labels.coords or "image" not in rdm.coords:
-        same_images(labels=labels, rdm=rdm)
-    return pd.Series(labels.values, labels_of(labels, "image", "labels"), dtype=object)
 
 
 def _require_distinct_stimuli(rdm: xr.DataArray, images: pd.Index) -> None:

@@ -10,7 +10,6 @@ from scipy import stats
 
 from neurotopo.analysis.nulls.p_values import permutation_p
 from neurotopo.analysis.similarity.categories import (
-    Labels,
     TwoCategories,
     checked_settings,
     two_categories,
@@ -20,6 +19,7 @@ from neurotopo.analysis.similarity.resampling import (
     percentile_interval,
 )
 from neurotopo.schema.independence.scrambles import PairDesign
+from neurotopo.schema.labels import Labels
 from neurotopo.schema.rdms import stack_of
 
 _PAIR_KINDS = ("first", "second", "between")

@@ -8,13 +8,14 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.analysis.nulls.p_values import permutation_p
-from neurotopo.analysis.similarity.categories import Labels, checked_settings, two_categories
+from neurotopo.analysis.similarity.categories import checked_settings, two_categories
 from neurotopo.analysis.similarity.resampling import (
     EFFECTS,
     MIN_BOOTSTRAP_IMAGES,
     bootstrap_p_values,
     percentile_interval,
 )
+from neurotopo.schema.labels import Labels
 from neurotopo.schema.options import examples
 from neurotopo.schema.rdms import stack_of
 
