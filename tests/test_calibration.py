@@ -20,6 +20,7 @@ KINDS = {
     "networks": "independent",
     "readout": "repeats",
     "soft": "smooth sides",
+    "maps": "retinotopic",
 }
 
 
@@ -56,7 +57,9 @@ def gives_p(function, seen):
 
 def test_every_public_call_that_gives_a_p_has_a_row(outcomes):
     # Plots only draw what they are given, and a study only makes these calls.
-    names = [name for name in nt.__all__ if not name.startswith(("plot_", "run_", "models"))]
+    names = [
+        name for name in nt.__all__ if not name.startswith(("plot_", "run_", "models", "place_"))
+    ]
     giving = {name for name in names if gives_p(getattr(nt, name), set())}
     assert giving >= {"null_mappings", "wilcoxon_test", "category_trend", "compare_group_to_null"}
     rows = [row for tables in outcomes.values() for row in tables[0]]

@@ -9,6 +9,7 @@ import pytest
 import neurotopo as nt
 
 ROOT = Path(__file__).parents[1]
+NEED_TORCH = ("extract", "place_units")
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -23,7 +24,7 @@ def test_the_code_runs_and_the_links_resolve(page, tmp_path, monkeypatch):
         if language == "python":
             exec(code, namespace)
     plt.close("all")
-    assert set(re.findall(r"\bnt\.(\w+)", text)) <= {*nt.__all__, "extract"}  # hidden without torch
+    assert set(re.findall(r"\bnt\.(\w+)", text)) <= {*nt.__all__, *NEED_TORCH}
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / file if file else page
         assert linked.exists(), file

@@ -13,6 +13,7 @@ from .networks.topographic import topographic_resnet18 as topographic_resnet18
 from .sheets.files import read_sheets as read_sheets
 from .sheets.files import write_sheets as write_sheets
 from .sheets.losses import spatial_loss as spatial_loss
+from .sheets.losses import topo_loss as topo_loss
 from .sheets.sheet import Sheet as Sheet
 from .sheets.sheet import retinotopic_sheet as retinotopic_sheet
 from .sheets.sheet import shuffle_locally as shuffle_locally

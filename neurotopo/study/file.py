@@ -1,6 +1,6 @@
 """Reading a study file, with every mistake reported by its key."""
 
-from typing import Any
+from typing import Any, Self
 
 import pydantic
 import yaml
@@ -31,6 +31,12 @@ class _Analyses(_AnyAnalyses):
 
 class Study(Settings):
     analyses: _Analyses
+
+    @pydantic.model_validator(mode="after")
+    def _has_the_brains_it_needs(self) -> Self:
+        if self.data is None and any(options.needs_brains for options in self.chosen().values()):
+            raise ValueError("data: is missing")
+        return self
 
     def chosen(self) -> dict[str, Options]:
         return {key: options for key, options in self.analyses if options is not None}

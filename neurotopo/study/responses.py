@@ -3,13 +3,10 @@
 Planning opens whatever the workers will, and so checks and fetches it beforehand.
 """
 
-import time
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,23 +15,21 @@ from numpy.typing import ArrayLike
 
 import neurotopo as nt
 from neurotopo.analysis.group.jackknife import SEED
-from neurotopo.datasets.files.pictures import by_label, find_images
 from neurotopo.datasets.registry import DATASETS
 from neurotopo.datasets.roots import locate
 from neurotopo.fsaverage import template_for
 from neurotopo.runtime.paths import local_path
-from neurotopo.runtime.resources import n_threads
 from neurotopo.schema.independence.dependence import sample_of
 from neurotopo.schema.labels import find_labels, region_names, region_order
 from neurotopo.schema.options import examples, require_choice
 from neurotopo.schema.responses import is_simulated, points_of, single_subject
-from neurotopo.store.digests import digest
 from neurotopo.store.read import load_array
 from neurotopo.study.engine.tasks import BYTES_PER_SECOND, Cost, Plan, Tags, Task
-from neurotopo.study.settings import Settings, blaming
+from neurotopo.study.extraction import Extractions, fingerprint, layer_names
+from neurotopo.study.settings import Given, Settings, blaming
 
 Subject = int | str
-Given = dict[str, Any]  # a section of the study file, as a task's parameter
+_LABELS = {"objective", "alpha"}
 _CHUNKS = {"image": -1, "voxel": 2048, "unit": 2048}
 
 
@@ -66,9 +61,12 @@ class Responses:
 
     def __init__(self, study: Settings) -> None:
         self.study, self.plan = study, Plan()
+        self.extractions = Extractions(study.seed)
+        self.brains: dict[Subject, Brain] = {}
+        if study.data is None:
+            return
+        self.given = study.data
         self.data: Given = study.data.model_dump(exclude_none=True, exclude={"subjects", "stores"})
-        self._probes: dict[str, tuple[xr.DataArray, str, str, float]] = {}
-        self._pictures: dict[Subject, str] = {}
         with blaming("data"):
             if self.data["kind"] in DATASETS:
                 # Workers need not have this process's environment or catalog.
@@ -78,7 +76,7 @@ class Responses:
 
     def _brain(self, subject: Subject) -> Brain:
         data = {key: value for key, value in self.data.items() if key not in ("images", "serial")}
-        if stores := self.study.data.stores:
+        if stores := self.given.stores:
             data["store"] = stores[str(subject)]
         if data["kind"] == "simulated":
             data["seed"] = self.study.seed
@@ -100,10 +98,10 @@ class Responses:
             # An ingested copy has another dask name than the raw files, but the same values.
             values, n_bytes = responses.attrs.get("source_files"), dataset.bytes_read(responses)
         shape = responses.shape[0], responses.shape[1]
-        cost, outside = _copying(shape, n_bytes), _fingerprint(responses, values)
+        cost, outside = _copying(shape, n_bytes), fingerprint(responses, values)
         task = Task(brain, f"read subject {subject}", parameters, {}, cost, outside, shape)
         # Published datasets showed their pictures in random order, and are slow to read.
-        serial = self.study.data.serial if "store" in data else False
+        serial = self.given.serial if "store" in data else False
         sample = sample_of(responses) if "store" in data else responses[:1]
         sample = sample if serial is None else sample.assign_coords(serial=serial)
         images = responses.get_index("image")
@@ -112,7 +110,7 @@ class Responses:
     def activations(self, name: str, subject: Subject, *, one_layer: bool) -> Activations:
         """A network's `layer`, or else its `layers`, on the images that a subject saw."""
         network = self.study.networks[name]
-        labels = network.model_dump(include={"objective", "alpha"})
+        labels = network.model_dump(include=_LABELS)
         given = network.model_dump(exclude_none=True, exclude={"layer", "layers", *labels})
         single = [network.layer] if network.layer else []
         layers = single or (network.layers or [])[-1:] if one_layer else network.layers or single
@@ -125,7 +123,7 @@ class Responses:
             task, units = make(given, layers, subject, one_layer)
         task = self.plan.add(replace(task, title=f"{task.title} {name} for subject {subject}"))
         tags = {"network": name, **labels, SEED: self.study.training_seed(name), "subject": subject}
-        return Activations(task, _layer_names(units) or [name], _places(units), tags)
+        return Activations(task, layer_names(units) or [name], _places(units), tags)
 
     def _stored(
         self, network: Given, layers: list[str], subject: Subject, one_layer: bool
@@ -133,32 +131,34 @@ class Responses:
         images, seed = self.brains[subject].images, self.study.seed
         units = activations(image_list(images), network, layers, seed)
         self.plan.is_simulated |= is_simulated(units)
-        if len(layers := _layer_names(units)) > 1 and one_layer:
+        if len(layers := layer_names(units)) > 1 and one_layer:
             raise ValueError(f"choose the layer to map with layer: {examples(layers, 20)}")
         parameters = {"network": network, "layers": layers, "seed": seed}
         inputs, shape = {"images": self.image_list(images)}, (units.shape[0], units.shape[1])
-        outside = _fingerprint(units, "seeded" if "simulated" in network else None)
+        outside = fingerprint(units, "seeded" if "simulated" in network else None)
         return Task(activations, "read", parameters, inputs, _copying(shape), outside, shape), units
 
     def _extracted(
         self, network: Given, layers: list[str], subject: Subject, one_layer: bool
     ) -> tuple[Task, xr.DataArray]:
-        images = self.brains[subject].images
         data: Given = {
             key: self.data[key] for key in ("kind", "root", "images") if key in self.data
         }
-        if subject not in self._pictures:
-            self._pictures[subject] = _fingerprint(_open_pictures(data, np.sort(images)))
-        if (key := repr((network, layers, one_layer))) not in self._probes:
-            picture = _open_pictures(data, images.to_numpy()[:1])
-            self._probes[key] = _probe(network, layers, picture, self.study.seed, one_layer)
-        units, weights, labels, seconds = self._probes[key]
-        shape = units.sizes["unit"], len(images)
-        parameters = {"network": network, "layers": _layer_names(units), "seed": self.study.seed}
-        parameters |= {"data": data, "weights": weights}
-        cost = Cost(3e9, 5 + len(images) * seconds, 4.0 * shape[0] * shape[1])
-        inputs, outside = {"images": self.image_list(images)}, self._pictures[subject] + labels
-        return Task(extract, "extract", parameters, inputs, cost, outside, shape, True), units
+        images = self.image_list(self.brains[subject].images)
+        return self.extractions.task(network, layers, data, images, one_layer=one_layer)
+
+    def shown(self, name: str, layer: str, folder: str | None) -> Activations:
+        """A layer's responses to a folder's pictures, or else to gratings. It needs no brain."""
+        network = self.study.networks[name]
+        given = network.model_dump(exclude_none=True, exclude={"layer", "layers", *_LABELS})
+        with blaming(f"networks.{name}"):
+            if network.model is None:
+                raise ValueError("it must be shown pictures, so it needs the key model")
+            data = {"kind": "folder", "images": folder} if folder else {"kind": "gratings"}
+            task, units = self.extractions.task(given, [layer], data, None, one_layer=True)
+        title = f"show {'pictures' if folder else 'gratings'} to {name}"
+        tags = {"network": name, "layer": layer}
+        return Activations(self.plan.add(replace(task, title=title)), [layer], _places(units), tags)
 
     def image_list(self, images: pd.Index) -> Task:
         """Keyed by the images alone, so that other regions or subjects reuse what depends on it."""
@@ -197,50 +197,10 @@ def activations(images: xr.DataArray, network: Given, layers: list[str], seed: i
         ),
     )
     for layer in layers:
-        require_choice("layer", layer, _layer_names(responses))
+        require_choice("layer", layer, layer_names(responses))
     if layers:
         responses = responses[np.isin(np.broadcast_to(responses["layer"], len(responses)), layers)]
     return responses.isel(image=np.sort(columns))
-
-
-def extract(
-    out: Path,
-    images: xr.DataArray,
-    network: Given,
-    layers: list,
-    seed: int,
-    data: Given,
-    weights: str,
-) -> None:
-    from neurotopo.models.extraction.extractor import Extractor
-    from neurotopo.models.extraction.streaming import fill_store, template_of
-    from neurotopo.models.networks.weights import state_digest
-
-    labels = images["image"].values
-    pictures = _open_pictures(data, labels)
-    extractor = Extractor(images=pictures, layer=layers, seed=seed, progress=False, **network)
-    if network.get("weights") != "untrained" and state_digest(extractor.module) != weights:
-        raise ValueError("The weights have changed since the run began. Run it again.")
-    # The store's name is a digest of the inputs.
-    fill_store(extractor, template_of(extractor).assign_coords(image=labels), out, out.name)
-
-
-def _probe(
-    network: Given, layers: list[str], picture: Any, seed: int, one_layer: bool
-) -> tuple[xr.DataArray, str, str, float]:
-    """Show the model one picture, which also downloads its weights while that is possible."""
-    from neurotopo.models.extraction.extractor import Extractor
-    from neurotopo.models.extraction.streaming import template_of
-    from neurotopo.models.networks.weights import state_digest
-
-    options: Given = network | {"layer": layers or None, "seed": seed, "device": "cpu"}
-    extractor = Extractor(images=picture, only_last_default=one_layer, **options)
-    start = time.perf_counter()
-    extractor.respond(extractor.first_input[None])
-    seconds = (time.perf_counter() - start) * min(n_threads(), 2)
-    units = template_of(extractor)
-    labels = _fingerprint(units.isel(image=0, drop=True), "none")
-    return units, state_digest(extractor.module), labels, seconds
 
 
 def _open_brain(data: Given, subject: Subject) -> xr.DataArray:
@@ -258,36 +218,6 @@ def _open_brain(data: Given, subject: Subject) -> xr.DataArray:
         stored = stored.isel(subject=names.index(subject))
     responses = single_subject(stored, data["store"])
     return responses.assign_coords(subject=subject, image=responses["image"])
-
-
-def _open_pictures(data: Given, images: np.ndarray) -> xr.DataArray | list[Path]:
-    """The stimuli of these images, in this order."""
-    if data["kind"] in DATASETS:
-        return nt.open_stimuli(data["kind"], images=images, root=data.get("root"))
-    if "images" not in data:
-        raise ValueError("a model needs pictures: give data.images, or use activations instead")
-    files, labels = by_label(find_images(Path(data["images"]))), images.astype(str)
-    find_labels(
-        labels,
-        list(files),
-        lambda absent: f"{data['images']} has no picture named {examples(absent)}",
-    )
-    return [files[label] for label in labels]
-
-
-def _layer_names(responses: xr.DataArray) -> list[str]:
-    return list(dict.fromkeys(np.ravel(responses.coords.get("layer", [])).tolist()))
-
-
-def _fingerprint(content: xr.DataArray | list[Path], values: str | None = None) -> str:
-    """Changes when the values or labels do. `values`, if given, stands for the former."""
-    if isinstance(content, list):
-        return digest(f"{p.name!a} {p.stat().st_size} {p.stat().st_mtime_ns}" for p in content)
-    parts = [values or (content.data.name if content.chunks else content.values)]
-    for name in sorted(map(str, content.coords)):
-        labels = content[name].values
-        parts += [name, labels.astype(str) if labels.dtype == object else labels]
-    return digest(parts)
 
 
 def _places(responses: xr.DataArray) -> xr.Dataset | None:

@@ -51,6 +51,7 @@ def each_once(values: list) -> list:
     return values
 
 
+Given = dict[str, Any]  # a section of the study file, as a task's parameter
 Place = Annotated[str, AfterValidator(_beside_file)]
 Names = Annotated[list[str], BeforeValidator(one_or_more), AfterValidator(each_once)]
 Numbers = Annotated[list[PositiveInt], BeforeValidator(_no_range), AfterValidator(each_once)]
@@ -169,7 +170,7 @@ class Settings(Keys):
 
     title: str = "neurotopo study"
     seed: NonNegativeInt = 0
-    data: Data
+    data: Data | None = None
     networks: dict[str, Network] = Field(default={})
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     held_out: Literal["random", "last"] | None = None
@@ -178,11 +179,13 @@ class Settings(Keys):
     prior: Prior = Prior()
     cluster: Cluster | None = None
 
+    def subject_names(self) -> list[int | str]:
+        return self.data.subject_names() if self.data else []
+
     def hold_out_rule(self) -> str | None:
         """Stores without pictures may be time series too short or noisy to be measured as such."""
-        may_be_series = (
-            self.data.kind == "stores" and not self.data.images and self.data.serial is None
-        )
+        data = self.data
+        may_be_series = data and data.kind == "stores" and not data.images and data.serial is None
         return self.held_out or ("last" if may_be_series else None)
 
     def training_seed(self, name: str) -> int | None:

@@ -46,6 +46,20 @@ def by_label(paths: Iterable[Path]) -> dict[str, Path]:
     return found
 
 
+def label_folder(paths: list[Path]) -> dict[str, list[str]]:
+    """`image`, and with several subfolders their names as `category`, for a folder's pictures.
+
+    Where subfolders reuse a file name, every label is a path: "faces/001".
+    """
+    top = Path(os.path.commonpath([path.parent for path in paths]))
+    names = [path.relative_to(top) for path in paths]
+    categories = [name.parts[0] if name.parent.name else "" for name in names]
+    in_paths = [name.with_suffix("").as_posix() for name in names]
+    needs_paths = len({path.stem for path in paths}) < len(set(in_paths)) == len(paths)
+    labels = {"image": in_paths if needs_paths else list(by_label(paths))}
+    return labels | ({"category": categories} if any(categories) else {})
+
+
 def _raise(error: OSError) -> None:
     raise error
 

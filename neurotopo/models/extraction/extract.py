@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from torch import nn
 
-from neurotopo.models.extraction.extractor import Extractor, Layers, Steps, TransformChoice
+from neurotopo.models.extraction.extractor import Extractor, Layers, Model, Steps, TransformChoice
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import require_memory
@@ -15,7 +14,7 @@ _IMAGES_PER_READ = 128
 
 
 def extract(
-    model: nn.Module | str,
+    model: Model,
     images: Any,
     *,
     layer: Layers = None,
@@ -35,9 +34,10 @@ def extract(
     ----------
     model
         A module, or a name: "tdann", "cornet_s", "resnet50", "slowfast_r50",
-        "fasterrcnn_resnet50_fpn", or one of timm's or torchvision's.
+        "fasterrcnn_resnet50_fpn", or one of timm's or torchvision's. Or what `place_units` gives.
     images
-        A folder, a list of files, or an array or DataArray (image, height, width[, colour]).
+        A folder, a list of files, or an array or DataArray (image, height, width[, colour]). The
+        names of a folder's subfolders become the coordinate `category`.
     layer
         One or more module names. The models named above default to the papers' layers.
     transform
@@ -50,7 +50,7 @@ def extract(
         For a named model: "pretrained" (the default), "untrained" (drawn from `seed`) or a file.
         For "tdann" it may also be a training run's folder.
     positions
-        The folder of position files for a released "tdann" checkpoint.
+        A folder of position files: those of a released "tdann" checkpoint, or of `write_sheets`.
     step
         Which call to keep of a layer that runs several times: 0 is the first and −1 the last.
         A dict chooses for each layer.
@@ -86,6 +86,10 @@ def extract(
         device=device,
         progress=progress,
     )
+    return extractor.labelled(all_responses(extractor, progress))
+
+
+def all_responses(extractor: Extractor, progress: bool) -> np.ndarray:
     n_images = len(extractor.images)
     require_memory(
         4 * n_images * extractor.n_units,
@@ -99,4 +103,4 @@ def extract(
         for start, responses in extractor.batches(spans):
             values[start : start + len(responses)] = responses
             bar.update(len(responses))
-    return extractor.labelled(values)
+    return values

@@ -17,21 +17,24 @@ from PIL import Image
 from torch import nn
 from torchvision.models import ResNet
 
-from neurotopo.models.extraction.image_sources import image_source
+from neurotopo.models.extraction.image_sources import image_source, picture_digests
 from neurotopo.models.extraction.layer_maps import as_map, unit_places
 from neurotopo.models.networks.cornet import CORnetS
 from neurotopo.models.networks.hooks import evaluating, watching
-from neurotopo.models.networks.named import Transform, load_network
+from neurotopo.models.networks.named import Network, Transform, load_network
 from neurotopo.models.networks.topographic import TopographicNetwork
-from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.resources import n_threads
 from neurotopo.schema.options import examples, require_count
+from neurotopo.schema.placing import ANY_PLACED_ON, PLACED_ON
 
+Model = Network | nn.Module | str
 Span = tuple[int, int]
 Layers = str | Sequence[str] | None
 Steps = int | Mapping[str, int]
 TransformChoice = Transform | Literal[False] | None
+
+MADE_FOR = "gratings_size"  # an attribute of images that must not be shrunk
 
 # Threads that shared a module would record each other's images.
 _IN_USE: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
@@ -42,7 +45,7 @@ class Extractor:
 
     def __init__(
         self,
-        model: nn.Module | str,
+        model: Model,
         images: Any,
         *,
         layer: Layers = None,
@@ -73,20 +76,26 @@ class Extractor:
         require_count("batch_size", self.batch_size)
         self.name = network.name
         self.transform: Any = network.preprocessing if transform is None else transform
-        self.module = network.module
-        self.sheets: dict[str, Sheet] = {}
+        self.network, self.module = network, network.module
+        self.sheets = {name: s for name, s in network.sheets.items() if name in self.steps}
         if isinstance(network.module, TopographicNetwork):
-            self.module, self.sheets = network.module.backbone, network.module.sheets
+            self.module = network.module.backbone
         weight = next(
             (p for p in self.module.parameters() if p.is_floating_point()), torch.empty(0)
         )
         self.dtype, self.device = weight.dtype, choose_device(device, weight.device)
         if self.device != weight.device:
-            owned = self.module if self.name else copy.deepcopy(self.module)
+            owned = self.module if isinstance(model, str) else copy.deepcopy(self.module)
             self.module = owned.to(self.device)
         # Convolutions run faster channels-last, but a user's own code may assume the usual layout.
         self.channels_last = type(self.module) in (ResNet, CORnetS)
         self.first_input = self.input_at(0)
+        size = self.first_input.shape[-1]
+        if transform is not False and getattr(images, "attrs", {}).get(MADE_FOR, 0) > size:
+            raise ValueError(
+                f"This network sees {size} pixels a side, and shrinking these gratings would blank "
+                f"the fine ones. Make them at its size, with models.gratings({size})."
+            )
         maps = self._record(self.first_input[None])
         self.shapes = {name: tuple(maps[name].shape[1:]) for name in self.steps}
         counts = {name: math.prod(shape) for name, shape in self.shapes.items()}
@@ -94,11 +103,15 @@ class Extractor:
         self.sampling = {} if self.sample is None else {"max_units": max_units, "seed": seed}
         self.n_units = sum(counts.values()) if self.sample is None else len(self.sample)
         for name, shape in self.shapes.items():
-            if name in self.sheets and shape != self.sheets[name].shape:
+            if name in self.sheets and (*shape, 1, 1)[:3] != self.sheets[name].shape:
                 raise ValueError(
                     f"The sheet of {name} is for a {self.sheets[name].shape} map, but this "
                     f"transform gives {shape}. Use the network's own image size."
                 )
+        self.marks: dict[str, Any] = {}
+        if placed_on := {each for sheet in self.sheets.values() for each in sheet.placed_on}:
+            used = [each in placed_on for each in picture_digests(self.images, progress=progress)]
+            self.marks = {PLACED_ON: ("image", used), ANY_PLACED_ON: any(used)}
 
     def prepare(self, image: Image.Image | np.ndarray) -> torch.Tensor:
         result = np.array(image, np.float32) if self.transform is False else self.transform(image)
@@ -184,7 +197,7 @@ class Extractor:
         places = np.hstack([unit_places(shape) for shape in self.shapes.values()])
         on_units = {"unit": np.arange(sum(counts)), "layer": np.repeat(list(self.shapes), counts)}
         on_units |= dict(zip(("channel", "row", "col"), places, strict=True))
-        if self.sheets.keys() & self.shapes.keys():
+        if self.sheets:
             positions = [
                 self.sheets[name].positions if name in self.sheets else np.full((count, 2), np.nan)
                 for name, count in zip(self.shapes, counts, strict=True)
@@ -201,7 +214,7 @@ class Extractor:
         responses = xr.DataArray(values, dims=("image", "unit"), name="activations", attrs=attrs)
         kept = slice(None) if self.sample is None else self.sample
         units = {name: ("unit", column[kept]) for name, column in on_units.items()}
-        return responses.assign_coords(self.images.coords).assign_coords(units)
+        return responses.assign_coords(self.images.coords).assign_coords(units | self.marks)
 
 
 def _sample(counts: dict[str, int], max_units: int | None, seed: int) -> np.ndarray | None:

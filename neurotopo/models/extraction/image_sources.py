@@ -1,7 +1,8 @@
 """Labelled images from a folder, a list of files or an array, read a block at a time."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,13 @@ import torch
 import xarray as xr
 from PIL import Image
 
-from neurotopo.datasets.files.pictures import by_label, find_images, from_pixels, read_image
+from neurotopo.datasets.files.pictures import (
+    by_label,
+    find_images,
+    from_pixels,
+    label_folder,
+    read_image,
+)
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.progress import progress_bar
 from neurotopo.runtime.resources import map_ranges
@@ -24,9 +31,10 @@ _HASH_BLOCK = 64
 
 
 class Files:
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, paths: list[Path], labels: dict[str, list[str]]) -> None:
         self.paths = paths
-        self.coords = xr.Coordinates({"image": np.array(list(by_label(paths)), str)})
+        coords = {name: ("image", np.array(values, str)) for name, values in labels.items()}
+        self.coords = xr.Coordinates(coords)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -106,9 +114,11 @@ def _colors_last(images: xr.DataArray) -> xr.DataArray:
 def image_source(images: Any, *, raw: bool = False) -> ImageSource:
     source: ImageSource
     if isinstance(images, str | os.PathLike):
-        source = Files(find_images(local_path(images)))
+        paths = find_images(local_path(images))
+        source = Files(paths, label_folder(paths))
     elif isinstance(images, list | tuple) and all(isinstance(i, str | os.PathLike) for i in images):
-        source = Files([local_path(path) for path in images])
+        paths = [local_path(path) for path in images]
+        source = Files(paths, {"image": list(by_label(paths))})
     else:
         source = Pixels(_labelled(images), raw=raw)
     if not len(source):
@@ -133,15 +143,25 @@ def _labelled(images: Any) -> xr.DataArray:
 
 def images_digest(source: Any, *, progress: bool) -> str:
     """A hash of every image's content and coordinates. File names and dates prove nothing."""
-    names = sorted(source.coords, key=str)
+    # A folder's categories do not change the responses, and `extract_to_store` checks them apart.
+    names = ["image"] if isinstance(source, Files) else sorted(source.coords, key=str)
     labels = [f"{name} {source.coords[name].values.tolist()!a}" for name in names]
     if isinstance(source, Pixels):
         labels.append(f"{source.pixels.shape} {source.pixels.dtype}")
+    hashes = _each_digest(source, lambda item, _: source.content(item), progress)
+    return digest([*labels, *map(bytes.fromhex, hashes)])
+
+
+def picture_digests(source: Any, *, progress: bool) -> list[str]:
+    """Of each picture's pixels, whether it comes as a file or in an array, and under any label."""
+    return _each_digest(source, lambda *which: np.asarray(source.decode(*which)), progress)
+
+
+def _each_digest(source: Any, content: Callable[[Any, int], Any], progress: bool) -> list[str]:
     with progress_bar("Checking images", len(source), unit="image", show=progress) as bar:
 
-        def hash_block(start: int, stop: int) -> bytes:
-            hashes = "".join(digest([source.content(item)]) for item in source.read(start, stop))
+        def hash_block(start: int, stop: int) -> list[str]:
             bar.update(stop - start)
-            return bytes.fromhex(hashes)
+            return [digest([content(x, i)]) for i, x in enumerate(source.read(start, stop), start)]
 
-        return digest([*labels, *map_ranges(hash_block, len(source), step=_HASH_BLOCK)])
+        return list(chain(*map_ranges(hash_block, len(source), step=_HASH_BLOCK)))

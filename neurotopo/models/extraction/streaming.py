@@ -7,10 +7,10 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from PIL import Image
-from torch import nn
 
 from neurotopo.models.extraction.extractor import (
     Extractor,
+    Model,
     description,
 )
 from neurotopo.models.extraction.image_sources import images_digest
@@ -30,7 +30,7 @@ _DEVICE_TOLERANCE = 1e-2  # of a response's length; GPUs round convolutions to 1
 
 
 def extract_to_store(
-    model: nn.Module | str,
+    model: Model,
     images: Any,
     path: PathLike,
     *,
@@ -55,7 +55,7 @@ def extract_to_store(
             if not (changed := _changes(stored, fingerprint, extractor)):
                 if overwrite:
                     stored.data.max().compute(scheduler="synchronous")
-                return stored
+                return stored.assign_coords(extractor.images.coords)
             if not overwrite:
                 raise FileExistsError(
                     f"{path} was made with other {' and '.join(changed)}. Choose another path, or "
@@ -63,7 +63,7 @@ def extract_to_store(
                 )
     template = template_of(extractor).assign_attrs(fingerprint=fingerprint)
     fill_store(extractor, template, path, str(fingerprint), overwrite=overwrite, progress=progress)
-    return load(path)
+    return load(path).assign_coords(extractor.images.coords)
 
 
 def template_of(extractor: Extractor) -> xr.DataArray:
@@ -113,13 +113,12 @@ def _fingerprint(extractor: Extractor, progress: bool) -> dict[str, str]:
         assert isinstance(first, Image.Image)
         noise = np.random.default_rng(0).integers(256, size=(*first.size[::-1], 3), dtype=np.uint8)
         pattern = extractor.prepare(Image.fromarray(noise)).double().numpy(force=True).tobytes()
-    sheets = {name: sheet for name, sheet in extractor.sheets.items() if name in extractor.steps}
     sample = {} if extractor.sample is None else {"units": digest([extractor.sample])}
     return sample | {
         "architecture": digest([f"{extractor.name} {description(extractor.module)}"]),
         "weights": state_digest(extractor.module),
         "layers": str(extractor.steps),
-        "positions": sheets_digest(sheets),
+        "positions": sheets_digest(extractor.sheets),
         "preprocessing": digest([description(extractor.transform), pattern]),
         "images": images_digest(extractor.images, progress=progress),
     }
@@ -132,6 +131,10 @@ def _changes(stored: Any, fingerprint: dict[str, str], extractor: Extractor) -> 
         return ["contents"]
     if changed := [n for n in fingerprint | earlier if earlier.get(n) != fingerprint.get(n)]:
         return changed
+    if "category" in stored.coords and not stored["category"].variable.equals(
+        extractor.images.coords.variables.get("category")
+    ):
+        return ["categories"]
     # Attributes survive selection and arithmetic, so they may lie on a store saved afterwards.
     is_same = stored.shape == shape and _still_gives(
         extractor, 0, stored.data[0].compute(scheduler="synchronous")

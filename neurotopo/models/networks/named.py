@@ -2,8 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from neurotopo.models.networks.task_networks import DetectorBody, StillSlowFast
 from neurotopo.models.networks.topographic import TopographicNetwork, topographic_resnet18
 from neurotopo.models.networks.weights import PRETRAINED, UNTRAINED, download, load_weights
 from neurotopo.models.sheets.files import read_sheets
+from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.options import examples
 
@@ -30,11 +31,12 @@ TDANN = "tdann"
 class Network:
     """A module, and what it takes to extract from it."""
 
-    module: nn.Module
+    module: nn.Module = field(repr=False)
     preprocessing: Transform
     name: str | None = None
     layers: tuple[str, ...] = ()  # those that the papers use
     batch_size: int = 32
+    sheets: Mapping[str, Sheet] = field(default_factory=dict)
 
 
 _PAPER_NETWORKS: dict[str, tuple[Callable[[], nn.Module], Preprocessing, tuple[str, ...], int]] = {
@@ -51,7 +53,7 @@ _PAPER_NETWORKS: dict[str, tuple[Callable[[], nn.Module], Preprocessing, tuple[s
 
 
 def load_network(
-    model: nn.Module | PathLike,
+    model: Network | nn.Module | PathLike,
     weights: PathLike | None = None,
     *,
     positions: PathLike | None = None,
@@ -60,11 +62,12 @@ def load_network(
 ) -> Network:
     """The `.module`, `.preprocessing` and default `.layers` of a model; see `nt.extract`."""
     if positions is not None and model != TDANN:
-        raise ValueError(f"positions belongs to the model {TDANN!r} only.")
-    if isinstance(model, nn.Module):
+        network = load_network(model, weights, seed=seed, progress=progress)
+        return replace(network, sheets=(sheets := read_sheets(positions)), layers=tuple(sheets))
+    if isinstance(model, Network | nn.Module):
         if weights is not None:
             raise ValueError("weights is for a model given by name. Load a module's yourself.")
-        return _describe(model)
+        return model if isinstance(model, Network) else _describe(model)
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model must be a torch.nn.Module or a name, not a {type(model).__name__}.")
     name, chosen = os.fspath(model), PRETRAINED if weights is None else weights
@@ -83,7 +86,9 @@ def load_network(
 def _describe(module: nn.Module, name: str | None = None) -> Network:
     if isinstance(module, TopographicNetwork):
         size = module.image_size  # also the preprocessing that `train` uses
-        return Network(module, Preprocessing(size), name, tuple(module.sheets)[-1:])
+        return Network(
+            module, Preprocessing(size), name, tuple(module.sheets)[-1:], sheets=module.sheets
+        )
     if hasattr(module, "pretrained_cfg"):
         from timm.data import create_transform, resolve_model_data_config
 

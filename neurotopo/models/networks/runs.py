@@ -22,15 +22,18 @@ LOGS = "logs"
 FORMAT_KEY = "neurotopo_format"
 
 
-def claim_folder(folder: Path, settings: dict[str, Any]) -> None:
-    """Start a run in an empty folder, or check that the run in it has these settings."""
+def claim_folder(folder: Path, settings: dict[str, Any], *, defaults: dict[str, Any]) -> None:
+    """Start a run in an empty folder, or check that the run in it has these settings.
+
+    A run that does not state one of them has its default.
+    """
     path, text = folder / SETTINGS, json.dumps(settings, indent=2)
     if not path.exists():
         if any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise FileExistsError(f"{folder} is neither empty nor a training run. Choose another.")
         with drafted(path) as draft:
             draft.write_text(text)
-    earlier = json.loads(path.read_text())
+    earlier = defaults | json.loads(path.read_text())
     changed = [
         f"{name} was {earlier.get(name)!r} and is now {value!r}"
         for name, value in json.loads(text).items()

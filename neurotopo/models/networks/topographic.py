@@ -8,7 +8,7 @@ import torchvision
 from torch import nn
 
 from neurotopo.models.networks.hooks import blank_images, evaluating, find_layer, seeded, watching
-from neurotopo.models.sheets.losses import spatial_loss
+from neurotopo.models.sheets.losses import spatial_loss, topo_loss
 from neurotopo.models.sheets.sheet import Seed, Sheet, retinotopic_sheet, with_neighborhoods
 
 # Each block's sheet side in mm and tile overlap, at the scale that the authors trained at.
@@ -48,26 +48,47 @@ class TopographicNetwork(nn.Module):
         return self.backbone(images)
 
     def forward_with_losses(
-        self, images: torch.Tensor, *, seed: Seed | Sequence[np.random.Generator]
+        self,
+        images: torch.Tensor,
+        *,
+        seed: Seed | Sequence[np.random.Generator],
+        kind: str = "relative",
     ) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         """The backbone's output, and each layer's spatial loss in one random neighbourhood.
 
         Give another `seed` at each step, or one NumPy generator throughout. A list of generators
         cuts the batch into as many parts, each with its own neighbourhood, and averages the losses.
+        `kind` is that of `spatial_loss`.
         """
         rngs = seed if isinstance(seed, Sequence) else [np.random.default_rng(seed)]
         losses = {}
 
         def measure(name: str, output: torch.Tensor) -> None:
             sheet = self.sheets[name] = with_neighborhoods(self.sheets[name])
-            losses[name] = _neighborhood_loss(name, sheet, output, rngs)
+            losses[name] = _neighborhood_loss(name, sheet, output, rngs, kind)
 
         with watching(self.backbone, list(self.sheets), measure):
             return self.backbone(images), losses
 
+    def weight_losses(self, *, shrink: float = 8) -> dict[str, torch.Tensor]:
+        """Each layer's `topo_loss`: the mean over its convolutions that give its channels."""
+        losses = {}
+        for name, sheet in self.sheets.items():
+            inside = find_layer(self.backbone, name).modules()
+            own = [
+                m for m in inside if isinstance(m, nn.Conv2d) and m.out_channels == sheet.shape[0]
+            ]
+            if not own:
+                raise ValueError(
+                    f"TopoLoss acts on weights, but {name} holds no convolution with its "
+                    f"{sheet.shape[0]} channels. Put the sheet on the convolution or on its block."
+                )
+            losses[name] = torch.stack([topo_loss(m.weight, shrink=shrink) for m in own]).mean()
+        return losses
+
 
 def _neighborhood_loss(
-    name: str, sheet: Sheet, output: torch.Tensor, rngs: Sequence[np.random.Generator]
+    name: str, sheet: Sheet, output: torch.Tensor, rngs: Sequence[np.random.Generator], kind: str
 ) -> torch.Tensor:
     if output.shape[1:] != sheet.shape:
         raise ValueError(
@@ -84,7 +105,7 @@ def _neighborhood_loss(
     chosen = output.flatten(1).index_select(1, torch.as_tensor(columns, device=output.device))
     parts = chosen.unflatten(1, units.shape).tensor_split(len(rngs))
     positions = torch.as_tensor(sheet.positions[units], dtype=torch.float32)
-    losses = [spatial_loss(part[:, i], positions[i]) for i, part in enumerate(parts)]
+    losses = [spatial_loss(part[:, i], positions[i], kind=kind) for i, part in enumerate(parts)]
     return torch.stack(losses).mean()
 
 

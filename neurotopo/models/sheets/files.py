@@ -51,6 +51,7 @@ def write_sheets(sheets: Mapping[str, Sheet], folder: PathLike) -> Path:
             coordinates=sheet.positions,
             neighborhood_indices=np.asarray(with_neighborhoods(sheet).neighborhoods),
             neighborhood_width=sheet.window,
+            placed_on=np.array(sheet.placed_on, str),
         )
     return folder
 
@@ -81,11 +82,13 @@ def _read_sheet(path: Path) -> Sheet:
             fields = np.load(file) if path.suffix == ".npz" else _ArrayUnpickler(file).load()
             fields = fields if isinstance(fields, Mapping) else vars(fields)
             shape, positions, neighborhoods, window = (fields[key] for key in _KEYS)
+            placed_on = tuple(map(str, fields.get("placed_on", ())))
         return Sheet(
             tuple(map(int, shape)),
             np.asarray(positions, np.float64),
             float(window),
             np.asarray(neighborhoods).astype(np.int32),
+            placed_on,
         )
     except (KeyError, ValueError, TypeError, EOFError, pickle.PickleError, BadZipFile) as error:
         raise ValueError(f"{path} is not a position file with {examples(_KEYS)}: {error}") from None

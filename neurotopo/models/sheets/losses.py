@@ -1,15 +1,21 @@
-"""The spatial loss and SimCLR's contrastive loss."""
+"""The spatial losses, and SimCLR's contrastive loss."""
 
+import math
 from typing import Any
 
 import torch
 from torch.nn import functional
 
+from neurotopo.models.sheets.sheet import channel_grid
+from neurotopo.schema.options import require_choice
+
 _DEAD_RANGE = 1e-12  # the gradient grows as 1 / range, so below this a unit counts as constant
 _FLAT_CORRELATIONS = 1e-6  # a spread this small is float32 rounding
 
 
-def spatial_loss(activations: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+def spatial_loss(
+    activations: torch.Tensor, positions: torch.Tensor, *, kind: str = "relative"
+) -> torch.Tensor:
     """(1 − corr(c, s)) / 2 over all distinct pairs of units: 0 is perfectly smooth, 0.5 unrelated.
 
     c is a pair's Pearson correlation across the batch, and s is 1 / (1 + its distance in mm).
@@ -22,6 +28,8 @@ def spatial_loss(activations: torch.Tensor, positions: torch.Tensor) -> torch.Te
         (batch, unit)
     positions
         (unit, 2), in mm. They are fixed, and get no gradient.
+    kind
+        "absolute" gives the mean of |c − s| instead, the rival of Margalit et al. (2024).
 
     Examples
     --------
@@ -29,6 +37,7 @@ def spatial_loss(activations: torch.Tensor, positions: torch.Tensor) -> torch.Te
     >>> round(spatial_loss(torch.zeros(4, 3), line).item(), 2)
     0.5
     """
+    require_choice("kind", kind, ("relative", "absolute"))
     positions = torch.as_tensor(positions, device=activations.device)
     if activations.ndim != 2 or positions.shape != (activations.shape[1], 2):
         raise ValueError(
@@ -44,7 +53,31 @@ def spatial_loss(activations: torch.Tensor, positions: torch.Tensor) -> torch.Te
         patterns = _unit_length_columns(activations.to(dtype))
         x, y = positions.detach().to(dtype).T
         squared = (x[:, None] - x).square_().add_((y[:, None] - y).square_())
-        return (1 - _Agreement.apply(patterns, squared.sqrt_().add_(1).reciprocal_())) / 2
+        closeness = squared.sqrt_().add_(1).reciprocal_()
+        if kind == "relative":
+            return (1 - _Agreement.apply(patterns, closeness)) / 2
+        return (patterns.T @ patterns - closeness).abs().triu(1).sum() / math.comb(len(x), 2)
+
+
+def topo_loss(weights: torch.Tensor, *, shrink: float = 8) -> torch.Tensor:
+    """TopoLoss (Deb et al. 2025): 1 − the mean cosine between channels' weights and a blurred copy.
+
+    `weights` is a layer's (channel, ...) tensor. The channels fill a grid row by row, which is
+    shrunk by the factor `shrink` and enlarged again. No pictures are involved.
+
+    Examples
+    --------
+    >>> round(topo_loss(torch.ones(64, 3, 5, 5)).item(), 3)
+    0.0
+    """
+    grid = channel_grid(len(weights))
+    with torch.autocast(weights.device.type, enabled=False):
+        sheet = weights.flatten(1).float().unflatten(0, grid).permute(2, 0, 1)[None]
+        small = functional.interpolate(
+            sheet, [max(1, int(n / shrink)) for n in grid], mode="bilinear"
+        )
+        blurred = functional.interpolate(small, grid, mode="bilinear")
+        return 1 - functional.cosine_similarity(sheet, blurred).mean()
 
 
 class _Agreement(torch.autograd.Function):

@@ -29,12 +29,15 @@ class Sheet:
         The side of a neighbourhood, in mm.
     neighborhoods
         (neighbourhood, member) unit numbers for the spatial loss; None until they are drawn.
+    placed_on
+        Digests of the pictures on whose responses, with the same weights, the units were arranged.
     """
 
     shape: tuple[int, ...]
     positions: np.ndarray = field(repr=False)
     window: float
     neighborhoods: np.ndarray | None = field(default=None, repr=False)
+    placed_on: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         n_units = math.prod(self.shape)
@@ -86,6 +89,19 @@ def retinotopic_sheet(
     fraction = (noisy - noisy.min(axis=0)) / np.ptp(noisy, axis=0)
     positions = tiled.min(axis=0) + fraction * np.ptp(tiled, axis=0)
     return Sheet(tuple(map(int, shape)), positions, float(width.max()))
+
+
+def channel_grid(n_channels: int) -> tuple[int, int]:
+    """TopoLoss's rows and columns: as near a square as divides the channels."""
+    n_rows = max(n for n in range(1, math.isqrt(n_channels) + 1) if not n_channels % n)
+    return n_rows, n_channels // n_rows
+
+
+def channel_sheet(sheet: Sheet) -> Sheet:
+    """The same layer with its channels row by row on a grid of the same width. No retinotopy."""
+    n_columns, side = channel_grid(sheet.shape[0])[1], np.ptp(sheet.positions, axis=0).max()
+    row, column = np.divmod(np.indices(sheet.shape)[0].ravel(), n_columns)
+    return Sheet(sheet.shape, (np.column_stack([column, row]) + 0.5) * side / n_columns, side)
 
 
 def shuffle_locally(sheet: Sheet, *, seed: Seed = 0) -> Sheet:

@@ -78,9 +78,17 @@ class Objective(lightning.LightningModule):
         views = views.flatten(0, 1).contiguous(memory_format=torch.channels_last)
         rngs = self._generators(len(views))
         torch.manual_seed(rngs[0].spawn(1)[0].integers(2**32))  # for a backbone with dropout
-        features, spatial = self.network.forward_with_losses(views, seed=rngs)
+        kind = self.recipe.spatial_loss
+        if kind == "topoloss":
+            features = self.network(views)
+            spatial = self.network.weight_losses(shrink=self.recipe.shrink)
+        else:
+            features, spatial = self.network.forward_with_losses(views, seed=rngs, kind=kind)
         task = self._task_loss(self.head(_pooled(features)), labels)
-        summed = torch.stack(list(spatial.values())).sum()
+        # TopoLoss averages over the layers, and the others add.
+        summed = torch.stack(list(spatial.values())).sum() / (
+            len(spatial) if kind == "topoloss" else 1
+        )
         total = task + self.recipe.alpha * summed if self.recipe.alpha else task
         by_layer = {f"spatial_loss/{name}": loss for name, loss in spatial.items()}
         self._record({"loss": total, "task_loss": task, "spatial_loss": summed, **by_layer})

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from neurotopo.models.extraction.extract import extract
+from neurotopo.models.extraction.extractor import MADE_FOR, Extractor
+from neurotopo.models.extraction.placing import arranged
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.models.sheets.sheet import Sheet
-from neurotopo.models.sheets.swaps import N_ATTEMPTS, swap_optimize
+from neurotopo.models.sheets.swaps import N_ATTEMPTS
 
 _COLORS = {"black/white": ((0, 0, 0), (255, 255, 255)), "red/cyan": ((255, 0, 0), (0, 255, 255))}
 
@@ -38,6 +39,7 @@ def gratings(size: int = 224) -> xr.DataArray:
         pixels,
         dims=("image", "height", "width", "rgb"),
         coords={"image": np.arange(len(pixels)), **coords},
+        attrs={MADE_FOR: size},
     )
 
 
@@ -55,11 +57,13 @@ def optimize_sheets(
     """
     stimuli = gratings(reference.image_size)
     rng = np.random.default_rng(seed)
-    optimized = {}
-    for name, sheet in (reference.sheets if sheets is None else sheets).items():
-        responses = extract(reference, stimuli, layer=name, progress=progress)
-        by_unit = responses.transpose("unit", "image").values
-        optimized[name] = swap_optimize(
-            sheet, by_unit, n_attempts=n_attempts, seed=rng, progress=progress
+    return {
+        name: arranged(
+            sheet,
+            Extractor(reference, stimuli, layer=name, progress=progress),
+            n_attempts,
+            rng,
+            progress,
         )
-    return optimized
+        for name, sheet in (reference.sheets if sheets is None else sheets).items()
+    }

@@ -9,13 +9,16 @@ from neurotopo.schema.options import examples, require_choice
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 NonNegative = Annotated[float, Field(ge=0)]
+_TAU = 10.0  # TopoLoss's published weight for ResNet-18
 
 
 class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """The defaults are the published SimCLR recipe. docs/networks.md explains each field."""
 
     objective: Literal["simclr", "supervised"] = "simclr"
+    spatial_loss: Literal["relative", "absolute", "topoloss"] = "relative"
     alpha: NonNegative = 0.25
+    shrink: float = Field(8, gt=1)  # of TopoLoss's grid
     epochs: int = Field(200, ge=1)
     batch_size: int = Field(512, ge=2)  # images in a step, over all processes
     spatial_batch: int = Field(256, ge=4)  # views that one neighbourhood's correlations come from
@@ -39,6 +42,11 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=Fals
     n_neighborhoods: int = Field(20_000, ge=1)
     n_swaps: int = Field(50_000_000, ge=0)  # attempts for each layer
     seed: int = Field(0, ge=0, lt=2**32)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _topoloss_has_its_own_weight(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"alpha": _TAU} | given if given.get("spatial_loss") == "topoloss" else given
 
     @property
     def learning_rate(self) -> float:
@@ -87,8 +95,11 @@ def preset(name: str, **changes: Any) -> Recipe:
     0.6
     """
     require_choice("preset", name, PRESETS)
+    fields = dict(PRESETS[name])
+    if changes.get("spatial_loss") == "topoloss":
+        fields.pop("alpha", None)
     try:
-        return Recipe(**PRESETS[name] | changes)
+        return Recipe(**fields | changes)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         unknown = first["type"] == "extra_forbidden"

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,7 +23,13 @@ from neurotopo.models.networks.topographic import (
 )
 from neurotopo.models.networks.weights import state_digest
 from neurotopo.models.sheets.files import read_sheets, write_sheets
-from neurotopo.models.sheets.sheet import Sheet, sheets_digest, shuffle_locally, with_neighborhoods
+from neurotopo.models.sheets.sheet import (
+    Sheet,
+    channel_sheet,
+    sheets_digest,
+    shuffle_locally,
+    with_neighborhoods,
+)
 from neurotopo.models.training.batches import TrainingImages
 from neurotopo.models.training.distributed import LoopbackDDP
 from neurotopo.models.training.objective import Objective
@@ -94,6 +101,10 @@ def train(
     if optimize_from is not None and not isinstance(optimize_from, TopographicNetwork):
         backbone = None if network is None else copy.deepcopy(network.backbone)
         optimize_from = runs.load_trained(optimize_from, backbone=backbone)
+    if recipe.spatial_loss == "topoloss" and (positions or optimize_from):
+        raise ValueError(
+            "TopoLoss puts the channels on a grid. Give no positions or optimize_from."
+        )
     if positions is None and optimize_from is None and network is None:
         positions = "shuffled"
     if network is None:
@@ -133,7 +144,7 @@ def train(
     }
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".preparing.lock"):
-        runs.claim_folder(out, settings)
+        runs.claim_folder(out, settings, defaults=preset("simclr").model_dump(mode="json"))
         network.sheets = _final_sheets(out, network.sheets, optimize_from, recipe, progress)
     if (out / runs.MODEL).exists():
         return runs.load_trained(out, backbone=network.backbone)
@@ -156,7 +167,10 @@ def _positioned_copy(
     if not isinstance(network, TopographicNetwork) or not network.sheets:
         raise TypeError("network must be a TopographicNetwork with sheets; see attach_sheets.")
     sheets = network.sheets
-    if positions == "shuffled":
+    if recipe.spatial_loss == "topoloss":
+        network.weight_losses()  # so that a layer without weights is found before a run is begun
+        sheets = {name: channel_sheet(sheet) for name, sheet in sheets.items()}
+    elif positions == "shuffled":
         rng = np.random.default_rng(recipe.seed)
         sheets = {name: shuffle_locally(sheet, seed=rng) for name, sheet in sheets.items()}
     elif positions not in (None, "retinotopic"):
@@ -187,6 +201,8 @@ def _final_sheets(
         rng = np.random.default_rng(recipe.seed)
         count = recipe.n_neighborhoods
         sheets = {name: with_neighborhoods(s, count=count, seed=rng) for name, s in sheets.items()}
+        # Training changes the weights, so no pictures are special to the result.
+        sheets = {name: replace(sheet, placed_on=()) for name, sheet in sheets.items()}
         with drafted(out / runs.SHEETS) as draft:
             write_sheets(sheets, draft)
     return read_sheets(out / runs.SHEETS, layers=list(sheets))

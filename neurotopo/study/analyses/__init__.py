@@ -1,6 +1,6 @@
 """The registry of a study's analyses, in the order of the report."""
 
-from neurotopo.study.analyses import comparison, competition, encoding, mappings, similarity
+from neurotopo.study.analyses import comparison, competition, encoding, mappings, maps, similarity
 
 ANALYSES = (
     mappings.ANALYSIS,
@@ -8,4 +8,5 @@ ANALYSES = (
     encoding.ANALYSIS,
     comparison.ANALYSIS,
     similarity.ANALYSIS,
+    maps.ANALYSIS,
 )

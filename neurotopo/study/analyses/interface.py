@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from neurotopo.study.report.parts import Section
 from neurotopo.study.responses import Responses
@@ -11,6 +12,8 @@ from neurotopo.study.settings import Keys
 
 class Options(Keys):
     """An entry under `analyses` in a study file."""
+
+    needs_brains: ClassVar[bool] = True
 
     @abstractmethod
     def plan(self, responses: Responses) -> None:

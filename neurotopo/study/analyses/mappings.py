@@ -398,7 +398,7 @@ def _between_brains(
 def _onto_models(
     study: Settings, options: ModelToBrain, results: Results, table: pd.DataFrame
 ) -> Section:
-    names, subjects = options.networks or list(study.networks), study.data.subject_names()
+    names, subjects = options.networks or list(study.networks), study.subject_names()
     shown = {"split": 0, "analysis": "model_to_brain", "algorithm": options.algorithms[-1]}
     section = Section(
         "model_to_brain",

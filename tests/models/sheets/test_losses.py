@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.distance import pdist
+from scipy.ndimage import zoom
+from scipy.spatial.distance import cosine, pdist
 from torch import nn
 
 from neurotopo import models
@@ -94,3 +95,21 @@ def test_a_full_sized_neighbourhood_is_accurate_in_float32():
     activations = (random(256, 2) @ positions.T + random(256, 500, seed=2)).relu()
     loss = models.spatial_loss(activations.float(), positions)
     assert loss.item() == pytest.approx(naive_loss(activations, positions), abs=1e-5)
+
+
+def test_the_absolute_loss_is_the_mean_gap_between_correlation_and_closeness():
+    rng = np.random.default_rng(0)
+    activations, positions = rng.normal(size=(20, 30)), rng.uniform(0, 3, (30, 2))
+    gaps = 1 - pdist(activations.T, "correlation") - 1 / (1 + pdist(positions))
+    found = models.spatial_loss(torch.tensor(activations), torch.tensor(positions), kind="absolute")
+    assert found.item() == pytest.approx(abs(gaps).mean())
+
+
+def test_topo_loss_compares_each_channel_with_a_blurred_grid():
+    weights = np.random.default_rng(0).normal(size=(32, 5, 3, 3))
+    grid = weights.reshape(4, 8, -1)
+    small = zoom(grid, (1 / 2, 1 / 2, 1), order=1, mode="nearest", grid_mode=True)
+    blurred = zoom(small, (2, 2, 1), order=1, mode="nearest", grid_mode=True)
+    pairs = zip(grid.reshape(32, -1), blurred.reshape(32, -1), strict=True)
+    expected = np.mean([cosine(*pair) for pair in pairs])
+    assert models.topo_loss(torch.tensor(weights), shrink=2).item() == pytest.approx(expected, 1e-5)

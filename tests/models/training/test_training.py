@@ -11,6 +11,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
+import neurotopo as nt
 from neurotopo import models
 from neurotopo.models.networks.hooks import seeded
 
@@ -151,6 +152,23 @@ def test_two_processes_train_as_one_does(images, tmp_path):
 def test_bad_settings_are_named(images, tmp_path, options, error, message):
     with pytest.raises(error, match=message):
         train(images, tmp_path, **options)
+
+
+@pytest.mark.parametrize("kind", ["absolute", "topoloss"])
+def test_a_rival_objective_lowers_its_own_loss(images, tmp_path, kind):
+    changes = {"spatial_loss": kind, "epochs": 8, "shrink": 2}
+    ends = []
+    for alpha in (0, 60 if kind == "topoloss" else 5):
+        out = tmp_path / str(alpha)
+        trained = train(images, out, changes=changes | {"alpha": alpha}, checkpoint_every=99)
+        ends.append((log := models.read_log(out).spatial_loss).tail(9).mean())
+    assert ends[1] < 0.9 * ends[0]
+    if kind == "topoloss":
+        assert log[0] == pytest.approx(tiny_network().weight_losses(shrink=2)["0"].item())
+        assert models.preset("simclr-small", spatial_loss=kind).alpha == 10
+        channels = nt.pool_channels(models.extract(trained, images))
+        assert (len(set(channels.x.values)), len(set(channels.y.values))) == (8, 4)
+        assert nt.null_maps(channels, lambda r: nt.correlation_by_distance(r, n_bins=2)[0]).z > 3
 
 
 def test_supervised_training_needs_class_folders(images, tmp_path):
