@@ -115,5 +115,6 @@ tdann:
     streams. SVRHM.
   layout:
     checkpoints: tdann_data/tdann/checkpoints
+    more_checkpoints: [tdann_data/tdann/vissl_checkpoints, tdann/vissl_checkpoints]
     checkpoint_file: model_final_checkpoint_phase199.torch
     positions: tdann_data/tdann/positions

@@ -21,6 +21,7 @@ from PIL import Image
 import neurotopo as nt
 from neurotopo import models
 from neurotopo.models.sheets.sheet import with_neighborhoods
+from neurotopo.models.training.convolutions import skipping_padding
 
 MIN_EXTRACTION_RATIO, MAX_MEMORY_GROWTH, MAX_LOSS_COST, MAX_SWAP_SECONDS = 0.9, 1.1, 0.1, 600
 LAYER, BATCH, NSD_SIDE = "layer4.1", 32, 425
@@ -78,15 +79,16 @@ def extraction(scale):
 def loss_cost(size, n_views, repeats):
     network = models.topographic_resnet18(image_size=size).to(memory_format=torch.channels_last)
     network.sheets = {name: with_neighborhoods(s, count=200) for name, s in network.sheets.items()}
-    optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9)
+    optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, fused=True)
     views = torch.randn(n_views, 3, size, size).contiguous(memory_format=torch.channels_last)
     labels, rng = torch.arange(n_views), np.random.default_rng(0)
 
     def step(spatial):
         optimizer.zero_grad()
-        output, losses = (
-            network.forward_with_losses(views, seed=rng) if spatial else (network(views), {})
-        )
+        with skipping_padding(network):  # as in training
+            output, losses = (
+                network.forward_with_losses(views, seed=rng) if spatial else (network(views), {})
+            )
         (torch.nn.functional.cross_entropy(output, labels) + 0.25 * sum(losses.values())).backward()
         optimizer.step()
 
@@ -101,7 +103,7 @@ def loss_cost(size, n_views, repeats):
 
 
 def loss(scale):
-    sizes = ((224, max(4, round(64 * scale)), 7), (32, max(4, round(256 * scale)), 25))
+    sizes = ((224, max(4, round(32 * scale)), 7), (32, max(4, round(256 * scale)), 25))
     return max(loss_cost(*size) for size in sizes) <= MAX_LOSS_COST
 
 

@@ -141,7 +141,7 @@ def main():
     parser.add_argument(
         "--objective", nargs="+", default=["simclr"], choices=["simclr", "supervised"]
     )
-    parser.add_argument("--precision", default="32-true", help="bf16-mixed, if the CPU has it")
+    parser.add_argument("--precision", help="bf16-mixed, if the CPU has it")
     for name, kind in (("alpha", float), ("epochs", int), ("batch-size", int)):
         parser.add_argument(f"--{name}", type=kind, help="in place of the preset's")
     options = parser.parse_args()

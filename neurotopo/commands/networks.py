@@ -13,7 +13,7 @@ def extract_command(
         str,
         typer.Argument(
             help="tdann, cornet_s, resnet50, slowfast_r50, fasterrcnn_resnet50_fpn, "
-            "or a timm or torchvision name."
+            "or a timm, torchvision or Hugging Face name."
         ),
     ],
     images: Annotated[
@@ -28,7 +28,8 @@ def extract_command(
         str, typer.Option(help="pretrained, untrained, a file, or for tdann a training run.")
     ] = "pretrained",
     positions: Annotated[
-        Path | None, typer.Option(help="The position files of a released tdann checkpoint.")
+        Path | None,
+        typer.Option(help="Position files: a released tdann checkpoint's, or your own."),
     ] = None,
     step: Annotated[int, typer.Option(help="A recurrent layer's time step; -1 is the last.")] = -1,
     max_units: Annotated[
@@ -118,8 +119,12 @@ def train_command(
     accelerator: Annotated[str, typer.Option(help="auto, cpu, gpu or mps.")] = "auto",
     devices: Annotated[int, typer.Option(help="GPUs or CPU processes on each machine.")] = 1,
     nodes: Annotated[int, typer.Option(help="Machines.")] = 1,
-    precision: Annotated[str, typer.Option(help="32-true, bf16-mixed or 16-mixed.")] = "32-true",
-    workers: Annotated[int, typer.Option(help="Image-loading processes for each device.")] = 0,
+    precision: Annotated[
+        str | None, typer.Option(help="32-true, bf16-mixed or 16-mixed.  [default: mixed on a GPU]")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Loading processes for each device.  [default: by the cores]")
+    ] = None,
     quiet: Quiet = False,
 ) -> None:
     """Train a Topographic DCNN on IMAGES. Repeat an interrupted command to resume it."""

@@ -87,10 +87,10 @@ def test_an_interrupted_extraction_carries_on():
     module, sizes = torch.nn.Sequential(torch.nn.Tanh()), []
     options = {"layer": "0", "transform": nt.models.Preprocessing(2)}
     expected = nt.extract(module, pixels, **options)
-    module.register_forward_hook(lambda _module, _inputs, output: sizes.append(len(output)))
+    module[0].register_forward_hook(lambda _module, _inputs, output: sizes.append(len(output)))
     stored = nt.models.extract_to_store(module, pixels, "interrupted.zarr", **options)
     xr.testing.assert_allclose(stored, expected)
-    assert sum(sizes) < 10
+    assert 0 < sum(sizes) < 10
 
 
 def test_a_finished_run_opens_and_a_paused_one_ends_as_it_did(network):
@@ -101,6 +101,7 @@ def test_a_finished_run_opens_and_a_paused_one_ends_as_it_did(network):
         for name in ("paused", "finished")
     )
     weights = [each.backbone[0].weight.detach() for each in (resumed, finished, network)]
-    np.testing.assert_allclose(weights[0], weights[1], atol=1e-5)
+    # The views are the same, but 0.1.0 rounded them to bytes after each change of colour.
+    np.testing.assert_allclose(weights[0], weights[1], atol=3e-4)
     assert abs(weights[1] - weights[2]).max() > 1e-3
     assert len(nt.models.read_log("runs/finished")) == len(nt.models.read_log("runs/paused")) == 3

@@ -55,22 +55,17 @@ def summed_differences(
 @kernel(fastmath=True)
 def summed_by_distance(axes: np.ndarray, matrix: np.ndarray, chords: np.ndarray) -> np.ndarray:
     """The count and the sum of a symmetric matrix's entries, by bins of (3, point) positions."""
-    totals, squares = np.zeros((2, len(chords) - 1)), chords**2 * (1 - 1e-9)
+    totals, squares = np.zeros((2, len(chords))), chords[1:] ** 2 * (1 - 1e-9)
     x, y, z = axes[0], axes[1], axes[2]
-    squared = np.empty(len(x))
-    for i in range(len(x)):
+    squared, index = np.empty(len(x)), np.empty(len(x), np.uint64)
+    for i in range(len(x)):  # each step is a loop of its own, so that it vectorises
+        x0, y0, z0 = x[i], y[i], z[i]
         for j in range(i):
-            squared[j] = (x[j] - x[i]) ** 2 + (y[j] - y[i]) ** 2 + (z[j] - z[i]) ** 2
+            squared[j], index[j] = (x[j] - x0) ** 2 + (y[j] - y0) ** 2 + (z[j] - z0) ** 2, 0
+        for edge in squares:
+            for j in range(i):
+                index[j] += np.uint64(squared[j] >= edge)
         for j in range(i):
-            if squared[j] < squares[-1]:
-                # Bins are of equal width, on a sphere nearly, so the guess is seldom corrected.
-                index = min(
-                    int(np.sqrt(squared[j] / squares[-1]) * len(totals[0])), len(chords) - 2
-                )
-                while squared[j] < squares[index]:
-                    index -= 1
-                while squared[j] >= squares[index + 1]:
-                    index += 1
-                totals[0, index] += 1
-                totals[1, index] += matrix[i, j]
-    return totals
+            totals[0, index[j]] += 1
+            totals[1, index[j]] += matrix[i, j]
+    return totals[:, :-1]

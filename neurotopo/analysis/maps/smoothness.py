@@ -243,7 +243,10 @@ def _sampled_correlations(
     )
     while True:
         drawn = placed[np.sort(np.random.default_rng(seed).choice(len(placed), n_drawn, False))]
-        is_usable, matrix = _correlations(rows=np.asarray(values[drawn]))
+        # A network's responses lie image by image, and are gathered fastest that way.
+        is_by_image = isinstance(values, np.ndarray) and values.flags.f_contiguous
+        columns = values.T.take(drawn, axis=1) if is_by_image else np.asarray(values[drawn]).T
+        is_usable, matrix = _correlations(columns=columns)
         if len(matrix) >= n_points / 2 or n_drawn == len(placed):
             break
         n_drawn = min(len(placed), n_drawn * n_points // max(len(matrix), n_points // 8))
@@ -255,8 +258,8 @@ def _sampled_correlations(
 
 
 @remembered
-def _correlations(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    patterns = standardize(rows, np.arange(rows.shape[1]))
+def _correlations(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    patterns = standardize(columns.T, np.arange(len(columns)))
     patterns = patterns[is_usable := np.isfinite(patterns[:, 0])]
     return is_usable, correlation_block(patterns, patterns)
 

@@ -34,7 +34,8 @@ def extract(
     ----------
     model
         A module, or a name: "tdann", "cornet_s", "resnet50", "slowfast_r50",
-        "fasterrcnn_resnet50_fpn", or one of timm's or torchvision's. Or what `place_units` gives.
+        "fasterrcnn_resnet50_fpn", one of timm's or torchvision's, or a Hugging Face model's, such
+        as "facebook/dinov2-small". Or what `place_units` gives.
     images
         A folder, a list of files, or an array or DataArray (image, height, width[, colour]). The
         names of a folder's subfolders become the coordinate `category`.
@@ -45,7 +46,8 @@ def extract(
         default is the model's own. For a module of unknown origin it is `Preprocessing()`: a resize
         to 224 × 224 and ImageNet's normalisation.
     batch_size
-        By default 32, and 4 for SlowFast and Faster R-CNN.
+        By default 32, and 4 for SlowFast and Faster R-CNN; on a GPU, four times that. It is halved
+        until it fits.
     weights
         For a named model: "pretrained" (the default), "untrained" (drawn from `seed`) or a file.
         For "tdann" it may also be a training run's folder.

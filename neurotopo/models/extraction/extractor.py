@@ -3,25 +3,24 @@
 import copy
 import math
 import re
-import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from numbers import Integral
-from typing import Any, Literal
-from weakref import WeakKeyDictionary
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 import xarray as xr
 from PIL import Image
 from torch import nn
-from torchvision.models import ResNet
 
 from neurotopo.models.extraction.image_sources import image_source, picture_digests
-from neurotopo.models.extraction.layer_maps import as_map, unit_places
-from neurotopo.models.networks.cornet import CORnetS
-from neurotopo.models.networks.hooks import evaluating, watching
+from neurotopo.models.extraction.layer_maps import unit_places
+from neurotopo.models.extraction.recorder import Recorder
 from neurotopo.models.networks.named import Network, Transform, load_network
+from neurotopo.models.networks.preprocessing import stages_of
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.resources import n_threads
@@ -29,6 +28,7 @@ from neurotopo.schema.options import examples, require_count
 from neurotopo.schema.placing import ANY_PLACED_ON, PLACED_ON
 
 Model = Network | nn.Module | str
+Item = TypeVar("Item")
 Span = tuple[int, int]
 Layers = str | Sequence[str] | None
 Steps = int | Mapping[str, int]
@@ -36,8 +36,8 @@ TransformChoice = Transform | Literal[False] | None
 
 MADE_FOR = "gratings_size"  # an attribute of images that must not be shrunk
 
-# Threads that shared a module would record each other's images.
-_IN_USE: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
+_GPU_BATCHES = 4  # a GPU takes this many of the CPU's batches at once
+_TRANSFORM_TRIALS, _TRIAL_SECONDS = 64, 0.3
 
 
 class Extractor:
@@ -72,8 +72,6 @@ class Extractor:
             )
         defaults = network.layers[-1:] if only_last_default else network.layers
         self.steps = _steps_by_layer(defaults if layer is None else layer, step)
-        self.batch_size = network.batch_size if batch_size is None else batch_size
-        require_count("batch_size", self.batch_size)
         self.name = network.name
         self.transform: Any = network.preprocessing if transform is None else transform
         self.network, self.module = network, network.module
@@ -87,19 +85,28 @@ class Extractor:
         if self.device != weight.device:
             owned = self.module if isinstance(model, str) else copy.deepcopy(self.module)
             self.module = owned.to(self.device)
-        # Convolutions run faster channels-last, but a user's own code may assume the usual layout.
-        self.channels_last = type(self.module) in (ResNet, CORnetS)
+        usual = network.batch_size * (1 if self.device.type == "cpu" else _GPU_BATCHES)
+        self.batch_size = usual if batch_size is None else batch_size
+        require_count("batch_size", self.batch_size)
+        self.stages = stages_of(self.transform)
+        self.finish = self.stages.normalization.to(self.device) if self.stages else nn.Identity()
         self.first_input = self.input_at(0)
+        self._check_stages()
         size = self.first_input.shape[-1]
         if transform is not False and getattr(images, "attrs", {}).get(MADE_FOR, 0) > size:
             raise ValueError(
                 f"This network sees {size} pixels a side, and shrinking these gratings would blank "
                 f"the fine ones. Make them at its size, with models.gratings({size})."
             )
-        maps = self._record(self.first_input[None])
-        self.shapes = {name: tuple(maps[name].shape[1:]) for name in self.steps}
+        if transform is not False and not self.stages:
+            self._require_fixed_transform()
+        self.recorder = Recorder(
+            self.module, self.steps, self.first_input.to(self.device, self.dtype)
+        )
+        self.shapes = self.recorder.shapes
         counts = {name: math.prod(shape) for name, shape in self.shapes.items()}
         self.sample = _sample(counts, max_units, seed)
+        self._columns = None if self.sample is None else torch.tensor(self.sample).to(self.device)
         self.sampling = {} if self.sample is None else {"max_units": max_units, "seed": seed}
         self.n_units = sum(counts.values()) if self.sample is None else len(self.sample)
         for name, shape in self.shapes.items():
@@ -122,36 +129,84 @@ class Extractor:
         return torch.as_tensor(result)
 
     def input_at(self, index: int) -> torch.Tensor:
-        return self._load(self.images.read(index, index + 1)[0], index)
+        return self.prepare(self._picture(index))
+
+    def _picture(self, index: int) -> Any:
+        item: Any = self.images.read(index, index + 1)[0]
+        return self.images.decode(item, index)
+
+    def pattern(self) -> Image.Image:
+        """Noise of the first picture's size, on which any change by the transform shows."""
+        shape = (*self._picture(0).size[::-1], 3)
+        return Image.fromarray(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
+
+    def _check_stages(self) -> None:
+        """A few libraries' transforms do more than cut and normalise. Those run whole."""
+        if self.stages:
+            staged = self.finish(self._stack([self._cut(self.pattern())]).to(self.device))[0].cpu()
+            whole = self.prepare(self.pattern())
+            if staged.shape != whole.shape or not torch.allclose(staged, whole, atol=1e-4):
+                self.stages, self.finish = None, nn.Identity()
+
+    def _require_fixed_transform(self) -> None:
+        pattern, deadline = self.pattern(), time.monotonic() + _TRIAL_SECONDS
+        first = self.prepare(pattern.copy())
+        for trial in range(_TRANSFORM_TRIALS):
+            if not torch.equal(self.prepare(pattern.copy()).nan_to_num(), first.nan_to_num()):
+                raise ValueError(
+                    "transform is random: it gives one picture in different ways, so the responses "
+                    "could not be repeated. Use one that is meant for evaluation."
+                )
+            if trial > _TRANSFORM_TRIALS // 8 and time.monotonic() > deadline:
+                break
+
+    def _cut(self, picture: Any) -> torch.Tensor:
+        if not self.stages:
+            return self.prepare(picture)
+        pixels = self.stages.cut(picture)
+        return torch.as_tensor(
+            np.array(pixels) if isinstance(pixels, Image.Image) else pixels
+        ).movedim(-1, 0)
 
     def _load(self, item: Any, index: int) -> torch.Tensor:
-        return self.prepare(self.images.decode(item, index))
+        return self._cut(self.images.decode(item, index))
 
     def batches(self, spans: Iterable[Span]) -> Iterator[tuple[int, np.ndarray]]:
-        """Each batch's first row and its (image, unit) responses. The next loads meanwhile."""
-        with ThreadPoolExecutor(n_threads()) as pool:
-            loading = self._start_loading(spans, pool)
-            upcoming = next(loading, None)
-            while upcoming:
-                start, futures = upcoming
-                upcoming = next(loading, None)
-                inputs = [future.result() for future in futures]
-                for index, tensor in enumerate(inputs, start):
-                    self._check_shape(tensor, index)
-                yield start, self.respond(self._stack(inputs))
+        """Each batch's first row and its (image, unit) responses.
 
-    def _stack(self, inputs: list[torch.Tensor]) -> torch.Tensor:
-        if self.channels_last:
-            return torch.stack([tensor.movedim(0, -1) for tensor in inputs]).movedim(-1, 1)
-        return torch.stack(inputs)
+        While the caller has one, the device works on the next, and threads decode the one after.
+        """
+        with ThreadPoolExecutor(n_threads()) as pool:
+            started = (self._start(*each) for each in _one_ahead(self._start_loading(spans, pool)))
+            for start, responses, arrival in _one_ahead(started):
+                if arrival:
+                    arrival.synchronize()
+                yield start, responses.numpy()
+
+    def _start(self, start: int, loading: list[Future]) -> tuple[int, torch.Tensor, Any]:
+        inputs = [future.result() for future in loading]
+        for index, tensor in enumerate(inputs, start):
+            self._check_shape(tensor, index)
+        is_cuda = self.device.type == "cuda"
+        batch = self._stack(inputs, pinned=is_cuda).to(self.device, non_blocking=is_cuda)
+        responses = self._units(self.finish(batch)).to("cpu", non_blocking=is_cuda)
+        return start, responses, is_cuda and torch.cuda.current_stream(self.device).record_event()
+
+    def _stack(self, inputs: list[torch.Tensor], *, pinned: bool = False) -> torch.Tensor:
+        """In the layout that they have: pictures' colours are last."""
+        axis = -1 if self.stages else 0
+        parts = [tensor.movedim(0, axis) for tensor in inputs]
+        batch = torch.empty((len(parts), *parts[0].shape), dtype=parts[0].dtype, pin_memory=pinned)
+        return torch.stack(parts, out=batch).movedim(-1 if self.stages else 1, 1)
 
     def _start_loading(
         self, spans: Iterable[Span], pool: ThreadPoolExecutor
     ) -> Iterator[tuple[int, list[Future[torch.Tensor]]]]:
         for first, last in spans:
             items = self.images.read(first, last)
-            for start in range(first, last, self.batch_size):
-                indices = range(start, min(start + self.batch_size, last))
+            size = self.batch_size
+            for start in range(first, last, size):
+                indices = range(start, min(start + size, last))
                 yield start, [pool.submit(self._load, items[i - first], i) for i in indices]
 
     def _check_shape(self, tensor: torch.Tensor, index: int) -> None:
@@ -163,33 +218,22 @@ class Extractor:
             )
 
     def respond(self, inputs: torch.Tensor) -> np.ndarray:
-        maps = self._record(inputs)
-        for name, shape in self.shapes.items():
-            if maps[name].shape[1:] != shape:
-                raise ValueError(f"The shape of {name!r} changes with the images or their number.")
-        flat = [maps[name].flatten(1) for name in self.shapes]
-        units = flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
-        return (units if self.sample is None else units[:, self.sample]).cpu().numpy()
+        return self._units(inputs.to(self.device, copy=True)).cpu().numpy()
 
-    def _record(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        is_image = self.channels_last and inputs.ndim == 4
-        layout = torch.channels_last if is_image else torch.contiguous_format
-        inputs = inputs.to(self.device, self.dtype, memory_format=layout, copy=len(inputs) == 1)
-        calls: dict[str, list[torch.Tensor | None]] = {name: [] for name in self.steps}
-
-        def keep(name: str, output: Any) -> None:
-            step, kept = self.steps[name], None
-            if step < 0 or step == len(calls[name]):
-                # A copy, since a later in-place operation may overwrite the output.
-                kept = as_map(output, name, inputs).to(
-                    torch.float32, copy=True, memory_format=torch.contiguous_format
-                )
-            calls[name].append(kept)
-
-        lock = _IN_USE.setdefault(self.module, threading.Lock())
-        with lock, evaluating(self.module), watching(self.module, self.steps, keep):
-            self.module(inputs)
-        return {name: _chosen_call(name, calls[name], step) for name, step in self.steps.items()}
+    def _units(self, inputs: torch.Tensor) -> torch.Tensor:
+        """A batch that does not fit on the device is halved, and so are all after it."""
+        if len(inputs) > self.batch_size:
+            return torch.cat([self._units(part) for part in inputs.split(self.batch_size)])
+        try:
+            units = self.recorder(inputs)
+            return units if self._columns is None else units[:, self._columns]
+        except torch.OutOfMemoryError:
+            if len(inputs) == 1:
+                raise MemoryError(
+                    f"One picture does not fit on {self.device}. Try device='cpu'."
+                ) from None
+        self.batch_size = len(inputs) // 2
+        return self._units(inputs)
 
     def labelled(self, values: Any) -> xr.DataArray:
         """(image, unit) values with their coordinates."""
@@ -248,15 +292,14 @@ def _steps_by_layer(layer: str | Sequence[str], step: Steps) -> dict[str, int]:
     return {str(name): int(steps.get(name, -1)) for name in names}
 
 
-def _chosen_call(name: str, calls: list[Any], step: int) -> torch.Tensor:
-    if not calls:
-        raise ValueError(f"The layer {name!r} never runs on these images. Choose one that does.")
-    if not -len(calls) <= step < len(calls):
-        raise ValueError(
-            f"step must be between {-len(calls)} and {len(calls) - 1} for {name!r}, not {step}. "
-            "To choose for each layer, pass a dict such as {'V4': 2}."
-        )
-    return calls[step]
+def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Makes each item before it gives the one before."""
+    waiting = list(islice(items, 1))
+    while waiting:
+        try:
+            waiting += islice(items, 1)
+        finally:  # what is ready is not lost to an error in the next
+            yield waiting.pop(0)
 
 
 def choose_device(asked: str | None, current: torch.device) -> torch.device:

@@ -1,14 +1,16 @@
 """Reading a layer's output as (image, channel, row, column), whatever its own layout."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 
-def as_map(output: Any, layer: str, inputs: torch.Tensor) -> torch.Tensor:
-    """(image, channel), (image, channel, token) or (image, channel, row, column). May be a view."""
+def as_tensor(output: Any, layer: str) -> torch.Tensor:
+    if isinstance(output, Mapping) and "last_hidden_state" in output:  # Hugging Face's
+        output = output["last_hidden_state"]
     if isinstance(output, tuple | list):
         # Attention layers return their result beside weights that were not asked for.
         present = [item for item in output if item is not None]
@@ -18,11 +20,22 @@ def as_map(output: Any, layer: str, inputs: torch.Tensor) -> torch.Tensor:
             f"layer must give one tensor, but {layer!r} gives a {type(output).__name__}. "
             "Choose one of the modules inside it."
         )
-    if not 1 <= output.ndim <= 5 or len(output) != len(inputs):
-        raise ValueError(
-            f"layer must give one row for each image, but {layer!r} gives {tuple(output.shape)} "
-            f"for {len(inputs)} images. Choose a module around it."
-        )
+    return output
+
+
+def image_axis(layer: str, of_one: torch.Size, of_several: torch.Size, n_images: int) -> int:
+    """The axis that grows with the batch. It need not be the first: CLIP puts its tokens there."""
+    for axis in range(len(of_one) if len(of_one) <= 5 else 0):
+        if of_one[axis] == 1 and of_several == (*of_one[:axis], n_images, *of_one[axis + 1 :]):
+            return axis
+    raise ValueError(
+        f"layer must give one row for each image, but {layer!r} gives {tuple(of_several)} "
+        f"for {n_images} images. Choose a module around it."
+    )
+
+
+def as_map(output: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+    """(image, channel), (image, channel, token) or (image, channel, row, column). May be a view."""
     if output.ndim == 1:
         return output[:, None]
     if output.ndim == 3:

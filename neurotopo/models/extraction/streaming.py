@@ -1,12 +1,12 @@
 """Extraction into a store: in bounded memory, resumable, and reused only for the same inputs."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-from PIL import Image
 
 from neurotopo.models.extraction.extractor import (
     Extractor,
@@ -26,7 +26,7 @@ from neurotopo.store.write import check_vacant
 _MAX_BLOCK_IMAGES = 128
 _BLOCK_VALUES = 2**26  # held in memory before a write
 _CHUNK_VALUES = 2**22
-_DEVICE_TOLERANCE = 1e-2  # of a response's length; GPUs round convolutions to 10 bits
+_DEVICE_TOLERANCE = 1e-2  # of a response's length; a store may have been made with TF32
 
 
 def extract_to_store(
@@ -85,7 +85,7 @@ def fill_store(
     """Carries on from the blocks that an interrupted call with the same `fingerprint` left."""
     n_images, n_rows = len(template), template.data.chunksize[0]
     spans = [(start, min(start + n_rows, n_images)) for start in range(0, n_images, n_rows)]
-    block, missing = np.empty((n_rows, extractor.n_units), np.float32), []
+    missing = []
     with (
         resumable_store(template, path, fingerprint=fingerprint, overwrite=overwrite) as target,
         progress_bar("Extracting", n_images, unit="image", show=progress) as bar,
@@ -96,23 +96,25 @@ def fill_store(
                 bar.update(last - first)
             else:
                 missing.append((first, last))
-        for start, responses in extractor.batches(missing):
-            first, last = spans[start // n_rows]
-            stop = start + len(responses)
-            block[start - first : stop - first] = responses
-            if stop == last:
-                target.write((slice(first, last), slice(None)), block[: last - first])
-            bar.update(len(responses))
+        with ThreadPoolExecutor(1) as writer:
+            writing: Future = writer.submit(lambda: None)
+            for start, responses in extractor.batches(missing):
+                first, last = spans[start // n_rows]
+                if start == first:
+                    block = np.empty((last - first, extractor.n_units), np.float32)
+                block[start - first : start - first + len(responses)] = responses
+                if start + len(responses) == last:
+                    writing.result()  # so that a slow disk holds the network up, and not memory
+                    writing = writer.submit(target.write, np.s_[first:last, :], block)
+                bar.update(len(responses))
+            writing.result()
 
 
 def _fingerprint(extractor: Extractor, progress: bool) -> dict[str, str]:
     # A function's name says little, so the transform is also known by what it does to a pattern.
     pattern = b""
     if extractor.transform is not False:
-        first = extractor.images.decode(extractor.images.read(0, 1)[0], 0)  # type: ignore[arg-type]
-        assert isinstance(first, Image.Image)
-        noise = np.random.default_rng(0).integers(256, size=(*first.size[::-1], 3), dtype=np.uint8)
-        pattern = extractor.prepare(Image.fromarray(noise)).double().numpy(force=True).tobytes()
+        pattern = extractor.prepare(extractor.pattern()).double().numpy(force=True).tobytes()
     sample = {} if extractor.sample is None else {"units": digest([extractor.sample])}
     return sample | {
         "architecture": digest([f"{extractor.name} {description(extractor.module)}"]),

@@ -12,6 +12,7 @@ from torch import nn
 
 from neurotopo.models.networks.cornet import CORnetS
 from neurotopo.models.networks.hooks import seeded
+from neurotopo.models.networks.hub import from_hub
 from neurotopo.models.networks.preprocessing import Preprocessing
 from neurotopo.models.networks.released import load_released, released_checkpoint
 from neurotopo.models.networks.runs import load_trained
@@ -124,14 +125,22 @@ def _from_library(name: str, weights: PathLike, seed: int, progress: bool) -> Ne
 
     if library in ("", "timm") and timm.is_model(rest):
         return _from_timm(rest, weights, seed)
+    if library not in ("", "timm", "torchvision") and _is_hub_model(name):
+        return Network(*from_hub(name, weights, seed), name)
     known = [TDANN, *_PAPER_NETWORKS, *in_torchvision, *timm.list_models(pretrained=True)]
     close = difflib.get_close_matches(rest, known)
     raise ValueError(
-        f"model must be a torch.nn.Module, one of {examples([TDANN, *_PAPER_NETWORKS])}, or a timm "
-        f"or torchvision name, but got {name!r}."
+        f"model must be a torch.nn.Module, one of {examples([TDANN, *_PAPER_NETWORKS])}, or a "
+        f"timm, torchvision or Hugging Face name, but got {name!r}."
         + (f" The closest are {examples(close)}." if close else "")
         + f" A training run is the model {TDANN!r} with its folder as weights."
     )
+
+
+def _is_hub_model(name: str) -> bool:
+    """A path that is there, such as a training run's, is not sent to the hub as a name."""
+    is_saved_model = (local_path(name) / "config.json").is_file()
+    return is_saved_model or (name.count("/") == 1 and not local_path(name).exists())
 
 
 def _from_timm(name: str, weights: PathLike, seed: int) -> Network:

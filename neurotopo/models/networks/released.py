@@ -1,6 +1,8 @@
 """The Topographic DCNNs that their authors released."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from neurotopo.catalog import catalog_entry
 from neurotopo.models.networks.topographic import (
@@ -51,14 +53,19 @@ def released_checkpoint(
     is_plain = objective == "supervised" and alpha == 0
     stem = _PLAIN_SUPERVISED if is_plain else _STEMS[objective] + _ALPHA_SUFFIXES[alpha]
     folder = f"{stem}_seed_{seed}_checkpoints" if seed else f"{stem}_checkpoints"
-    checkpoints = local_path(root) / entry.layout["checkpoints"]
-    found = sorted(checkpoints.glob(f"**/{folder}/{entry.layout['checkpoint_file']}"))
+    places = [local_path(root) / place for place in _checkpoint_folders(entry.layout)]
+    copies = (sorted(p.glob(f"**/{folder}/{entry.layout['checkpoint_file']}")) for p in places)
+    found = next(filter(None, copies), [])
     if len(found) != 1:
         raise FileNotFoundError(
-            f"Expected one {folder}/{entry.layout['checkpoint_file']} under {checkpoints}, but "
+            f"Expected one {folder}/{entry.layout['checkpoint_file']} under {places[0]}, but "
             f"found {len(found)}. The release is at {entry.address}."
         )
     return found[0]
+
+
+def _checkpoint_folders(layout: Mapping[str, Any]) -> list[str]:
+    return [layout["checkpoints"], *layout.get("more_checkpoints", [])]
 
 
 def load_released(checkpoint: PathLike, positions: PathLike | None = None) -> TopographicNetwork:
@@ -90,11 +97,14 @@ def load_released(checkpoint: PathLike, positions: PathLike | None = None) -> To
 def _positions_beside(checkpoint: Path) -> Path:
     objective = checkpoint.parent.name.partition("_")[0]
     layout = catalog_entry("tdann").layout
-    roots = [p for p in checkpoint.parents if checkpoint.is_relative_to(p / layout["checkpoints"])]
+    places = _checkpoint_folders(layout)
+    roots = [
+        p for p in checkpoint.parents if any(checkpoint.is_relative_to(p / each) for each in places)
+    ]
     pattern = {"simclr": "**/*NBVER2", "supervised": f"**/{_PLAIN_SUPERVISED}"}.get(objective)
     found: set[Path] = set()
     if roots and pattern:
-        top = roots[0] / layout["positions"]
+        top = roots[-1] / layout["positions"]
         other = "supervised" if objective == "simclr" else "simclr"
         files = top.glob(f"{pattern}/**/layer4.1.*")
         found = {file.parent for file in files if other not in str(file.relative_to(top))}

@@ -1,6 +1,7 @@
 """A convolutional backbone with sheets on its layers."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ import torchvision
 from torch import nn
 
 from neurotopo.models.networks.hooks import blank_images, evaluating, find_layer, seeded, watching
-from neurotopo.models.sheets.losses import spatial_loss, topo_loss
+from neurotopo.models.sheets.losses import spatial_losses, topo_loss
 from neurotopo.models.sheets.sheet import Seed, Sheet, retinotopic_sheet, with_neighborhoods
 
 # Each block's sheet side in mm and tile overlap, at the scale that the authors trained at.
@@ -43,6 +44,7 @@ class TopographicNetwork(nn.Module):
         self.backbone = backbone
         self.sheets = dict(sheets)
         self.image_size = image_size
+        self._on_device: dict[str, tuple[Sheet, torch.Tensor, torch.Tensor]] = {}
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.backbone(images)
@@ -61,14 +63,52 @@ class TopographicNetwork(nn.Module):
         `kind` is that of `spatial_loss`.
         """
         rngs = seed if isinstance(seed, Sequence) else [np.random.default_rng(seed)]
-        losses = {}
+        by_size: dict[int, dict[str, tuple[torch.Tensor, torch.Tensor]]] = {}
 
-        def measure(name: str, output: torch.Tensor) -> None:
-            sheet = self.sheets[name] = with_neighborhoods(self.sheets[name])
-            losses[name] = _neighborhood_loss(name, sheet, output, rngs, kind)
+        def gather(name: str, output: torch.Tensor) -> None:
+            activations, positions = self._neighborhoods(name, output, rngs)
+            by_size.setdefault(positions.shape[1], {})[name] = activations, positions
 
-        with watching(self.backbone, list(self.sheets), measure):
-            return self.backbone(images), losses
+        with watching(self.backbone, list(self.sheets), gather):
+            output = self.backbone(images)
+        losses: dict[str, torch.Tensor] = {}
+        for layers in by_size.values():
+            activations, positions = map(torch.cat, zip(*layers.values(), strict=True))
+            means = spatial_losses(activations, positions, kind).view(len(layers), -1).mean(dim=1)
+            losses |= zip(layers, means.unbind(), strict=True)
+        return output, {name: losses[name] for name in self.sheets}
+
+    def _neighborhoods(
+        self, name: str, output: torch.Tensor, rngs: Sequence[np.random.Generator]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """(part, image, unit) activations, and (part, unit, 2) positions."""
+        sheet = self.sheets[name] = with_neighborhoods(self.sheets[name])
+        if output.shape[1:] != sheet.shape:
+            raise ValueError(
+                f"The sheet of {name} is for a {sheet.shape} map, but these images give "
+                f"{tuple(output.shape[1:])}. Resize them to the network's image_size."
+            )
+        if (n_images := len(output) // len(rngs)) < 2:
+            raise ValueError(f"The spatial loss needs 2 images in each part, but has {n_images}.")
+        kept = self._on_device.get(name)
+        if kept is None or kept[0] is not sheet or kept[1].device != output.device:
+            positions = torch.tensor(sheet.positions, dtype=torch.float32).to(output.device)
+            members = torch.as_tensor(sheet.neighborhoods).to(output.device)
+            kept = self._on_device[name] = sheet, positions, members
+        _, positions, members = kept
+        columns = units = torch.stack(
+            [members[int(rng.integers(len(members)))] for rng in rngs]
+        ).long()
+        if output.is_contiguous(memory_format=torch.channels_last):
+            # Index the memory as it lies; flattening channels first would copy the whole map.
+            n_places = sheet.shape[1] * sheet.shape[2]
+            columns = units % n_places * sheet.shape[0] + units // n_places
+            output = output.permute(0, 2, 3, 1)
+        parts = output[: len(rngs) * n_images].reshape(len(rngs), n_images, -1)
+        return _Columns.apply(parts, columns[:, None].expand(-1, n_images, -1)), positions[units]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_on_device": {}}
 
     def weight_losses(self, *, shrink: float = 8) -> dict[str, torch.Tensor]:
         """Each layer's `topo_loss`: the mean over its convolutions that give its channels."""
@@ -87,26 +127,17 @@ class TopographicNetwork(nn.Module):
         return losses
 
 
-def _neighborhood_loss(
-    name: str, sheet: Sheet, output: torch.Tensor, rngs: Sequence[np.random.Generator], kind: str
-) -> torch.Tensor:
-    if output.shape[1:] != sheet.shape:
-        raise ValueError(
-            f"The sheet of {name} is for a {sheet.shape} map, but these images give "
-            f"{tuple(output.shape[1:])}. Resize them to the network's image_size."
-        )
-    assert sheet.neighborhoods is not None
-    units = sheet.neighborhoods[[rng.integers(len(sheet.neighborhoods)) for rng in rngs]]
-    columns = units.ravel()
-    if output.is_contiguous(memory_format=torch.channels_last):
-        # Index the memory as it lies; flattening channels first would copy the whole map.
-        channel, location = np.divmod(columns, sheet.shape[1] * sheet.shape[2])
-        output, columns = output.permute(0, 2, 3, 1), location * sheet.shape[0] + channel
-    chosen = output.flatten(1).index_select(1, torch.as_tensor(columns, device=output.device))
-    parts = chosen.unflatten(1, units.shape).tensor_split(len(rngs))
-    positions = torch.as_tensor(sheet.positions[units], dtype=torch.float32)
-    losses = [spatial_loss(part[:, i], positions[i], kind=kind) for i, part in enumerate(parts)]
-    return torch.stack(losses).mean()
+class _Columns(torch.autograd.Function):
+    """`gather`, which would object to a later in-place operation on the layer's output."""
+
+    @staticmethod
+    def forward(context: Any, values: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        context.shape, context.columns = values.shape, columns
+        return values.gather(2, columns)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradient.new_zeros(context.shape).scatter_add_(2, context.columns, gradient), None
 
 
 def layer_shapes(backbone: nn.Module, names: list[str], size: int) -> dict[str, tuple[int, ...]]:

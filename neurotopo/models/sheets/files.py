@@ -72,18 +72,24 @@ def read_sheets(folder: PathLike, *, layers: Sequence[str] | None = None) -> dic
             "Give the folder that holds files such as layer4.1.npz."
         )
     is_versioned = (folder / "version.txt").exists()
-    sheets = {name: _read_sheet(files[name]) for name in layers or files}
-    return {n: _at_training_scale(n, s) for n, s in sheets.items()} if is_versioned else sheets
+    sheets = {}
+    for name in layers or files:
+        sheet, is_ours = _read_sheet(files[name])
+        sheets[name] = (
+            sheet if is_ours and not is_versioned else _at_training_scale(name, sheet, is_versioned)
+        )
+    return sheets
 
 
-def _read_sheet(path: Path) -> Sheet:
+def _read_sheet(path: Path) -> tuple[Sheet, bool]:
+    """And whether `write_sheets` wrote it, with 32-bit unit numbers and 64-bit positions."""
     try:
         with path.open("rb") as file:
             fields = np.load(file) if path.suffix == ".npz" else _ArrayUnpickler(file).load()
             fields = fields if isinstance(fields, Mapping) else vars(fields)
             shape, positions, neighborhoods, window = (fields[key] for key in _KEYS)
             placed_on = tuple(map(str, fields.get("placed_on", ())))
-        return Sheet(
+        sheet = Sheet(
             tuple(map(int, shape)),
             np.asarray(positions, np.float64),
             float(window),
@@ -92,10 +98,13 @@ def _read_sheet(path: Path) -> Sheet:
         )
     except (KeyError, ValueError, TypeError, EOFError, pickle.PickleError, BadZipFile) as error:
         raise ValueError(f"{path} is not a position file with {examples(_KEYS)}: {error}") from None
+    return sheet, np.asarray(neighborhoods).dtype == np.int32 and np.asarray(
+        positions
+    ).dtype == np.float64
 
 
-def _at_training_scale(name: str, sheet: Sheet) -> Sheet:
-    """The file's own window width shows its scale, so the version number need not be trusted."""
+def _at_training_scale(name: str, sheet: Sheet, is_versioned: bool) -> Sheet:
+    """The file's own window width shows its scale, also where version.txt was not copied."""
     if name in RESNET18_SHEETS:
         side, overlap = RESNET18_SHEETS[name]
         window = side / (sheet.shape[2] * (1 - overlap) + overlap)
@@ -104,6 +113,8 @@ def _at_training_scale(name: str, sheet: Sheet) -> Sheet:
                 return replace(
                     sheet, positions=sheet.positions / factor, window=sheet.window / factor
                 )
+    if not is_versioned:
+        return sheet
     raise ValueError(
         f"The position files have a version.txt, and the {sheet.window:.3g} mm window of {name} "
         "fits neither the training scale nor the display scale. If they are at the scale that "

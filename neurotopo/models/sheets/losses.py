@@ -1,6 +1,5 @@
 """The spatial losses, and SimCLR's contrastive loss."""
 
-import math
 from typing import Any
 
 import torch
@@ -37,7 +36,6 @@ def spatial_loss(
     >>> round(spatial_loss(torch.zeros(4, 3), line).item(), 2)
     0.5
     """
-    require_choice("kind", kind, ("relative", "absolute"))
     positions = torch.as_tensor(positions, device=activations.device)
     if activations.ndim != 2 or positions.shape != (activations.shape[1], 2):
         raise ValueError(
@@ -48,15 +46,18 @@ def spatial_loss(
         raise ValueError(
             f"activations needs at least 2 images and 2 units, but is {tuple(activations.shape)}."
         )
+    return spatial_losses(activations[None], positions[None], kind)[0]
+
+
+def spatial_losses(activations: torch.Tensor, positions: torch.Tensor, kind: str) -> torch.Tensor:
+    """Of each neighbourhood, given (neighbourhood, batch, unit) and (neighbourhood, unit, 2)."""
+    require_choice("kind", kind, ("relative", "absolute"))
     dtype = torch.promote_types(activations.dtype, torch.float32)
     with torch.autocast(activations.device.type, enabled=False):
-        patterns = _unit_length_columns(activations.to(dtype))
-        x, y = positions.detach().to(dtype).T
-        squared = (x[:, None] - x).square_().add_((y[:, None] - y).square_())
-        closeness = squared.sqrt_().add_(1).reciprocal_()
-        if kind == "relative":
-            return (1 - _Agreement.apply(patterns, closeness)) / 2
-        return (patterns.T @ patterns - closeness).abs().triu(1).sum() / math.comb(len(x), 2)
+        x, y = positions.detach().to(dtype).mT.contiguous()[..., None].unbind(1)
+        across = y - y.mT
+        closeness = (x - x.mT).square_().addcmul_(across, across).sqrt_().add_(1).reciprocal_()
+        return _Loss.apply(activations.to(dtype), closeness, kind)
 
 
 def topo_loss(weights: torch.Tensor, *, shrink: float = 8) -> torch.Tensor:
@@ -80,44 +81,71 @@ def topo_loss(weights: torch.Tensor, *, shrink: float = 8) -> torch.Tensor:
         return 1 - functional.cosine_similarity(sheet, blurred).mean()
 
 
-class _Agreement(torch.autograd.Function):
-    """corr(c, s). Autograd would not use c's symmetry, and takes about twice as long over it."""
+class _Loss(torch.autograd.Function):
+    """Autograd would not use the symmetry of correlations, and takes about twice as long."""
 
     @staticmethod
-    def forward(context: Any, patterns: torch.Tensor, closeness: torch.Tensor) -> torch.Tensor:
-        c, s = patterns.T @ patterns, closeness.clone()
-        c_scale, s_scale = _centre_pairs(c), _centre_pairs(s)
-        r = torch.dot(c.ravel(), s.ravel()) * c_scale * s_scale
-        slope = s.mul_(s_scale).addcmul_(c, -r * c_scale)  # times c_scale, this is dr / dc
-        context.save_for_backward(patterns, slope, c_scale)
-        return r
+    def forward(context: Any, values: torch.Tensor, s: torch.Tensor, kind: str) -> torch.Tensor:
+        """It overwrites `s`, the closeness."""
+        patterns, scale = _unit_length_columns(values)
+        c = patterns.mT @ patterns
+        if kind == "relative":
+            c_scale, s_scale = _centre_pairs(c), _centre_pairs(s)
+            r = _dot(c, s) * c_scale * s_scale
+            loss, slope = (
+                (1 - r) / 2,
+                s.mul_(-c_scale * s_scale / 2).addcmul_(c, r * c_scale**2 / 2),
+            )
+        else:
+            slope = _off_diagonal(c.sub_(s)).sign().div_(_n_pairs(c))
+            loss = _dot(slope, c)
+        context.save_for_backward(patterns, slope, scale)  # the slope is d loss / dc
+        return loss.flatten()
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        patterns, slope, c_scale = context.saved_tensors
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        patterns, slope, scale = context.saved_tensors
         with torch.autocast(patterns.device.type, enabled=False):
-            return (patterns @ slope).mul_(2 * c_scale * gradient), None
+            # A pattern keeps its length, so only what is across it counts. Its mean is 0 already.
+            pull = patterns @ slope
+            pull.addcmul_(patterns, (pull * patterns).sum(dim=1, keepdim=True), value=-1)
+            return pull.mul_(2 * scale * gradient[:, None, None]), None, None
 
 
-def _unit_length_columns(values: torch.Tensor) -> torch.Tensor:
-    spread = values.detach().amax(dim=0) - values.detach().amin(dim=0)
+def _unit_length_columns(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """And what each centred column was multiplied by."""
+    spread = values.amax(dim=1, keepdim=True) - values.amin(dim=1, keepdim=True)
     dead = spread < _DEAD_RANGE
     # Dividing by the range first keeps the squares within float32.
-    centred = (values - values.mean(dim=0)) / spread.masked_fill(dead, torch.inf)
-    return centred * centred.square().sum(dim=0).masked_fill(dead, 1).rsqrt()
+    first = spread.reciprocal_().masked_fill_(dead, 0)
+    centred = (values - values.mean(dim=1, keepdim=True)).mul_(first)
+    second = centred.square().sum(dim=1, keepdim=True).masked_fill_(dead, 1).rsqrt_()
+    return centred.mul_(second), first * second
 
 
-def _centre_pairs(matrix: torch.Tensor) -> torch.Tensor:
-    """Centre a matrix in place on its off-diagonal mean, zero its diagonal, and give 1 / length.
+def _centre_pairs(matrices: torch.Tensor) -> torch.Tensor:
+    """Centre each in place on its off-diagonal mean, zero its diagonal, and give 1 / length.
 
     Counting each pair twice changes no correlation, and is faster than gathering a triangle.
     A flat matrix gives 0, which makes its correlation zero.
     """
-    n_pairs = len(matrix) * (len(matrix) - 1)
-    matrix.sub_(matrix.fill_diagonal_(0).sum() / n_pairs).fill_diagonal_(0)
-    squares = torch.dot(matrix.ravel(), matrix.ravel())
-    return squares.rsqrt().masked_fill(squares < n_pairs * _FLAT_CORRELATIONS**2, 0)
+    mean = _off_diagonal(matrices).sum(dim=(1, 2), keepdim=True) / _n_pairs(matrices)
+    squares = _dot(_off_diagonal(matrices.sub_(mean)), matrices)
+    return squares.rsqrt().masked_fill(squares < _n_pairs(matrices) * _FLAT_CORRELATIONS**2, 0)
+
+
+def _off_diagonal(matrices: torch.Tensor) -> torch.Tensor:
+    matrices.diagonal(dim1=1, dim2=2).zero_()
+    return matrices
+
+
+def _n_pairs(matrices: torch.Tensor) -> int:
+    return matrices.shape[1] * (matrices.shape[1] - 1)
+
+
+def _dot(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    return (first * second).sum(dim=(1, 2), keepdim=True)
 
 
 def contrastive_loss(

@@ -1,26 +1,37 @@
 """Training batches that depend only on the seed and the step, so that a run resumes exactly."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageFilter
+from PIL import Image
+from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, Sampler
-from torchvision import transforms
+from torchvision.transforms import ColorJitter, RandomResizedCrop
 
 from neurotopo.datasets.files.pictures import find_images, read_image
+from neurotopo.models.extraction.image_sources import Files, images_digest
 from neurotopo.models.networks.hooks import seeded
-from neurotopo.models.networks.preprocessing import Preprocessing
+from neurotopo.models.training.augmentation import Changes, as_changes, draw_look
 from neurotopo.models.training.recipes import Recipe
+from neurotopo.store.atomic import drafted
 from neurotopo.store.digests import digest
 
 Draw = tuple[int, int]  # an image's number, and the seed of its augmentation
+_ASPECT_RATIOS = [3 / 4, 4 / 3]
+
+
+class Batch(NamedTuple):
+    pixels: torch.Tensor  # (view, colour, row, column) bytes; an image's views are adjacent
+    changes: Changes
+    labels: torch.Tensor  # each image's class, or 0
 
 
 class TrainingImages(Dataset):
-    """A folder's images as augmented views, each with the number of its class (or 0)."""
+    """A folder's images as cropped views. Their colours are changed later, on the device."""
 
     def __init__(self, folder: Path, recipe: Recipe) -> None:
         paths = find_images(folder)
@@ -35,22 +46,47 @@ class TrainingImages(Dataset):
         self.classes, self.labels = np.array([""]), np.zeros(len(paths), np.int64)
         if recipe.objective == "supervised":
             self.classes, self.labels = _classes(self.names, folder)
-        self.n_views = recipe.n_views
-        self.augment = augmentation(recipe)
+        self.recipe, self.jitter = recipe, ColorJitter(*recipe.jitter)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, draw: Draw) -> tuple[torch.Tensor, int]:
-        index, seed = draw
-        image = read_image(self.folder / self.names[index])
-        with seeded(seed):
-            views = [self.augment(image) for _ in range(self.n_views)]
-        return torch.stack(views), self.labels[index]
+    def __getitem__(self, draws: list[Draw]) -> Batch:
+        n_views, size = self.recipe.n_views, self.recipe.image_size
+        pixels, looks = torch.empty((len(draws), n_views, size, size, 3), dtype=torch.uint8), []
+        with seeded(0):
+            for views, (index, seed) in zip(pixels, draws, strict=True):
+                image = read_image(self.folder / self.names[index])
+                torch.default_generator.manual_seed(seed)
+                for view in views:
+                    view.copy_(self._crop(image))
+                    looks.append(draw_look(self.recipe, self.jitter))
+        labels = torch.from_numpy(self.labels[[index for index, _ in draws]])
+        return Batch(pixels.flatten(0, 1).permute(0, 3, 1, 2), as_changes(looks), labels)
 
-    def fingerprint(self) -> str:
-        """Of names and sizes: reading all of ImageNet at each start would take too long."""
-        return digest(f"{name!a} {(self.folder / name).stat().st_size}\n" for name in self.names)
+    def _crop(self, image: Image.Image) -> torch.Tensor:
+        """torch resizes (row, column, colour) bytes as Pillow does, and four times as fast."""
+        scale, size = [self.recipe.min_crop, 1], self.recipe.image_size
+        top, left, height, width = RandomResizedCrop.get_params(image, scale, _ASPECT_RATIOS)
+        content = bytearray(image.crop((left, top, left + width, top + height)).tobytes())
+        part = torch.frombuffer(content, dtype=torch.uint8).view(1, height, width, 3)
+        resized = functional.interpolate(
+            part.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
+        )
+        return resized[0].permute(1, 2, 0)
+
+    def fingerprints(self, memo: Path, *, progress: bool) -> dict[str, str]:
+        """The contents are read again only if a file has been touched since `memo` was written."""
+        paths = [self.folder / name for name in self.names]
+        stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
+        names = digest(f"{name!a} {s[0]}\n" for name, s in zip(self.names, stats, strict=True))
+        state = digest([names, np.array(stats)])
+        known = json.loads(memo.read_text()) if memo.exists() else {}
+        if state not in known:
+            known = {state: images_digest(Files(paths, {"image": []}), progress=progress)}
+            with drafted(memo) as draft:
+                draft.write_text(json.dumps(known))
+        return {"images": names, "image_contents": known[state]}
 
 
 def _classes(names: np.ndarray, folder: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -63,24 +99,6 @@ def _classes(names: np.ndarray, folder: Path) -> tuple[np.ndarray, np.ndarray]:
             f"but {found}."
         )
     return classes, labels
-
-
-def augmentation(recipe: Recipe) -> transforms.Compose:
-    jitter = transforms.ColorJitter(*recipe.jitter)
-    return transforms.Compose(
-        [
-            transforms.RandomResizedCrop(recipe.image_size, scale=(recipe.min_crop, 1)),
-            transforms.RandomHorizontalFlip(),
-            transforms.RandomApply([jitter], recipe.jitter_probability),
-            transforms.RandomGrayscale(recipe.grey_probability),
-            transforms.RandomApply([_blur], recipe.blur_probability),
-            Preprocessing(recipe.image_size),
-        ]
-    )
-
-
-def _blur(image: Image.Image) -> Image.Image:
-    return image.filter(ImageFilter.GaussianBlur(torch.empty(1).uniform_(0.1, 2).item()))
 
 
 class StepSampler(Sampler):

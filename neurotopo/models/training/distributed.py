@@ -5,8 +5,25 @@ import socket
 from pathlib import Path
 
 import torch.distributed
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+
+
+def slurm_environment(devices: int, nodes: int) -> LightningEnvironment | SLURMEnvironment | None:
+    """Who starts the processes in a SLURM job. Lightning alone would trust that SLURM has."""
+    if "SLURM_NTASKS" not in os.environ or torch.distributed.is_torchelastic_launched():
+        return None
+    # Only srun starts the job's tasks. Its batch script is one process, whatever was asked for.
+    n_started = int(os.environ["SLURM_NTASKS"]) if "SLURM_STEP_ID" in os.environ else 1
+    if nodes == 1 and 1 in (n_started, devices):
+        return LightningEnvironment()
+    if n_started != devices * nodes:
+        raise ValueError(
+            f"{devices} devices on each of {nodes} nodes need {devices * nodes} processes, but "
+            f"SLURM has started {n_started}. Ask for --nodes={nodes} --ntasks-per-node={devices}, "
+            "and start the command with srun."
+        )
+    return SLURMEnvironment(auto_requeue=False)  # a run resumes from its own checkpoints
 
 
 class LoopbackDDP(DDPStrategy):

@@ -13,7 +13,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from neurotopo.models.networks.hooks import blank_images, evaluating, seeded
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.models.sheets.losses import contrastive_loss
-from neurotopo.models.training.batches import StepLoader, StepSampler, TrainingImages
+from neurotopo.models.training.augmentation import Augmentation
+from neurotopo.models.training.batches import Batch, StepLoader, StepSampler, TrainingImages
+from neurotopo.models.training.hardware import CAN_FORK
 from neurotopo.models.training.recipes import Recipe
 
 _EMBEDDING_SIZE = 128
@@ -27,6 +29,9 @@ class Objective(lightning.LightningModule):
     ) -> None:
         super().__init__()
         self.network, self.images, self.recipe, self.workers = network, images, recipe, workers
+        self.augmentation = Augmentation(recipe)
+        self._unlogged: list[tuple[int, float, dict[str, torch.Tensor]]] = []
+        self.latest_loss: float | None = None
         self.steps_per_epoch = len(images) // recipe.batch_size
         self.n_steps = self.steps_per_epoch * recipe.epochs
         with evaluating(network):
@@ -49,8 +54,10 @@ class Objective(lightning.LightningModule):
         sampler.first_step = self.global_step
         return StepLoader(
             self.images,
-            batch_sampler=sampler,
+            sampler=sampler,
+            batch_size=None,  # the sampler gives whole batches
             num_workers=self.workers,
+            multiprocessing_context="fork" if self.workers and CAN_FORK else None,
             pin_memory=self.device.type == "cuda",
         )
 
@@ -67,15 +74,15 @@ class Objective(lightning.LightningModule):
             momentum=self.recipe.momentum,
             nesterov=self.recipe.nesterov,
             weight_decay=self.recipe.weight_decay,
+            fused=self.device.type in ("cpu", "cuda"),
         )
         cosine = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: (1 + math.cos(math.pi * step / self.n_steps)) / 2
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
 
-    def training_step(self, batch: tuple[torch.Tensor, torch.Tensor], _index: int) -> torch.Tensor:
-        views, labels = batch
-        views = views.flatten(0, 1).contiguous(memory_format=torch.channels_last)
+    def training_step(self, batch: Batch, _index: int) -> torch.Tensor:
+        views = self.augmentation(batch.pixels, batch.changes)
         rngs = self._generators(len(views))
         torch.manual_seed(rngs[0].spawn(1)[0].integers(2**32))  # for a backbone with dropout
         kind = self.recipe.spatial_loss
@@ -84,14 +91,16 @@ class Objective(lightning.LightningModule):
             spatial = self.network.weight_losses(shrink=self.recipe.shrink)
         else:
             features, spatial = self.network.forward_with_losses(views, seed=rngs, kind=kind)
-        task = self._task_loss(self.head(_pooled(features)), labels)
+        task = self._task_loss(self.head(_pooled(features)), batch.labels)
         # TopoLoss averages over the layers, and the others add.
         summed = torch.stack(list(spatial.values())).sum() / (
             len(spatial) if kind == "topoloss" else 1
         )
         total = task + self.recipe.alpha * summed if self.recipe.alpha else task
         by_layer = {f"spatial_loss/{name}": loss for name, loss in spatial.items()}
-        self._record({"loss": total, "task_loss": task, "spatial_loss": summed, **by_layer})
+        losses = {"loss": total, "task_loss": task, "spatial_loss": summed, **by_layer}
+        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self._unlogged.append((self.global_step, rate, {n: v.detach() for n, v in losses.items()}))
         return total
 
     def _generators(self, n_views: int) -> list[np.random.Generator]:
@@ -112,19 +121,23 @@ class Objective(lightning.LightningModule):
             temperature=self.recipe.temperature,
         )
 
-    def _record(self, losses: dict[str, torch.Tensor]) -> None:
-        means = self.trainer.strategy.reduce(torch.stack(list(losses.values())).detach())
-        values = dict(zip(losses, means.tolist(), strict=True))
-        if not math.isfinite(values["loss"]):
-            raise FloatingPointError(
-                f"The loss became {values['loss']} at step {self.global_step:,}. "
-                "Start a new run with a lower base_learning_rate or alpha."
-            )
-        self.log("loss", values["loss"], prog_bar=True, logger=False)
-        values["epoch"] = self.global_step // self.steps_per_epoch
-        values["learning_rate"] = self.trainer.optimizers[0].param_groups[0]["lr"]
-        for logger in self.loggers:
-            logger.log_metrics(values, step=self.global_step)
+    def write_log(self) -> None:
+        """Fetching losses waits for the device, so it is done between steps, for many at once."""
+        steps, self._unlogged = self._unlogged, []
+        table = torch.stack([torch.stack([*losses.values()]) for *_, losses in steps])
+        for (step, rate, losses), row in zip(
+            steps, self.trainer.strategy.reduce(table).tolist(), strict=True
+        ):
+            values = dict(zip(losses, row, strict=True))
+            if not math.isfinite(values["loss"]):
+                raise FloatingPointError(
+                    f"The loss became {values['loss']} at step {step:,}. "
+                    "Start a new run with a lower base_learning_rate or alpha."
+                )
+            self.latest_loss = values["loss"]
+            values |= {"epoch": step // self.steps_per_epoch, "learning_rate": rate}
+            for logger in self.loggers:
+                logger.log_metrics(values, step=step)
 
 
 def _pooled(features: torch.Tensor) -> torch.Tensor:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from neurotopo.models.networks import runs
 from neurotopo.models.networks.topographic import (
@@ -31,7 +32,9 @@ from neurotopo.models.sheets.sheet import (
     with_neighborhoods,
 )
 from neurotopo.models.training.batches import TrainingImages
-from neurotopo.models.training.distributed import LoopbackDDP
+from neurotopo.models.training.convolutions import skipping_padding
+from neurotopo.models.training.distributed import LoopbackDDP, slurm_environment
+from neurotopo.models.training.hardware import default_precision, default_workers
 from neurotopo.models.training.objective import Objective
 from neurotopo.models.training.positions import optimize_sheets
 from neurotopo.models.training.recipes import Recipe, preset
@@ -42,6 +45,7 @@ from neurotopo.store.atomic import discard_drafts, drafted, lock_or_refuse
 
 _LOGGERS = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
 _FRESH_WEIGHTS = 2**30
+_STEPS_PER_LOG = 20
 
 
 def train(
@@ -58,8 +62,8 @@ def train(
     accelerator: str = "auto",
     devices: int = 1,
     nodes: int = 1,
-    precision: Any = "32-true",
-    workers: int = 0,
+    precision: Any = None,
+    workers: int | None = None,
     progress: bool = True,
 ) -> TopographicNetwork:
     """Train on a folder of images, or resume the run in `out` exactly, and return the network.
@@ -83,20 +87,23 @@ def train(
         Steps between checkpoints; by default an epoch.
     stop_after
         Save a checkpoint and return once the run has this many steps.
-    accelerator, devices, nodes, precision
+    accelerator, devices, nodes
         As for Lightning's Trainer. With several devices, Lightning starts your script once more
         for each of the others.
+    precision
+        "32-true", "bf16-mixed" or "16-mixed". By default mixed, on a GPU that has it.
     workers
-        Processes that read and augment images, for each device.
+        Processes that decode and crop images, for each device. By default they follow the cores.
     """
     recipe = preset(recipe) if isinstance(recipe, str) else recipe
     out = local_path(out)
     require_choice("logger", logger, _LOGGERS)
-    require_count("workers", workers, minimum=0)
+    require_count("workers", workers or 0, minimum=0)
     steps = {"checkpoint_every": checkpoint_every, "stop_after": stop_after}
     for name, count in {"devices": devices, "nodes": nodes, **steps}.items():
         require_count(name, 1 if count is None else count)
     _check_batch(recipe, devices, nodes)
+    environment = slurm_environment(devices, nodes)
     data = TrainingImages(local_path(images), recipe)
     if optimize_from is not None and not isinstance(optimize_from, TopographicNetwork):
         backbone = None if network is None else copy.deepcopy(network.backbone)
@@ -113,14 +120,15 @@ def train(
             # Starting where the reference started would bring its order back without any loss.
             network.backbone = resnet18_trunk(recipe.seed + _FRESH_WEIGHTS)
     network = _positioned_copy(network, positions, recipe)
-    objective = Objective(network, data, recipe, workers=workers)
+    objective = Objective(network, data, recipe, workers=workers or 0)
     with _quiet_lightning():
         trainer = lightning.Trainer(
             accelerator=accelerator,
             devices=devices,
             num_nodes=nodes,
             strategy=LoopbackDDP(out) if devices * nodes > 1 else "auto",
-            precision=precision,
+            plugins=environment,
+            precision=precision or default_precision(accelerator),  # type: ignore[arg-type]
             max_steps=min(objective.n_steps, stop_after or objective.n_steps),
             logger=_LOGGERS[logger](out, name=runs.LOGS),
             callbacks=[
@@ -134,21 +142,29 @@ def train(
             enable_model_summary=False,
             enable_progress_bar=False,
         )
+    if workers is None:
+        # srun gives each task cores of its own.
+        n_sharing = 1 if isinstance(environment, SLURMEnvironment) else devices
+        objective.workers = default_workers(trainer.strategy.root_device, n_sharing)
     if recipe.sync_batchnorm and devices * nodes > 1 and trainer.strategy.root_device.type != "cpu":
         torch.nn.SyncBatchNorm.convert_sync_batchnorm(network)  # torch has it for GPUs only
     settings = recipe.model_dump() | {
-        "images": data.fingerprint(),
         "initial_weights": state_digest(network.backbone),
         "initial_positions": sheets_digest(network.sheets),
         "optimized_from": optimize_from and state_digest(optimize_from.backbone),
     }
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".preparing.lock"):
-        runs.claim_folder(out, settings, defaults=preset("simclr").model_dump(mode="json"))
+        pictures = data.fingerprints(out / ".images.json", progress=progress)
+        defaults = preset("simclr").model_dump(mode="json") | pictures
+        runs.claim_folder(out, settings | pictures, defaults=defaults)
         network.sheets = _final_sheets(out, network.sheets, optimize_from, recipe, progress)
-    if (out / runs.MODEL).exists():
-        return runs.load_trained(out, backbone=network.backbone)
-    _fit(trainer, objective, out)
+    # After a run on several devices, all its processes come here, also for a run on one.
+    takes_turns = trainer.world_size == 1 and torch.distributed.is_initialized()
+    with FileLock(out / ".turn.lock") if takes_turns else nullcontext():
+        if (out / runs.MODEL).exists():
+            return runs.load_trained(out, backbone=network.backbone)
+        _fit(trainer, objective, out)
     return network.cpu().to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 
@@ -213,13 +229,23 @@ def _fit(trainer: lightning.Trainer, objective: Objective, out: Path) -> None:
     lock = lock_or_refuse(out / f".training-{trainer.global_rank}.lock", holder)
     checkpoint = out / runs.CHECKPOINT
     objective.to(memory_format=torch.channels_last)
-    with lock, torch.random.fork_rng(devices=[]), warnings.catch_warnings(), _quiet_lightning():
+    # Shapes never change, so it pays to let cuDNN time its algorithms.
+    tuned = torch.backends.cudnn.flags(enabled=True, benchmark=True)
+    with (
+        lock,
+        tuned,
+        skipping_padding(objective),
+        torch.random.fork_rng(devices=[]),
+        warnings.catch_warnings(),
+        _quiet_lightning(),
+    ):
         warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec)")
         trainer.fit(
             objective, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True
         )
         if trainer.is_global_zero and trainer.global_step == objective.n_steps:
             runs.save_trained(objective.network, objective.head, out)
+        trainer.strategy.barrier()  # so that every process finds the run finished
 
 
 class _Checkpoints(lightning.Callback):
@@ -228,8 +254,13 @@ class _Checkpoints(lightning.Callback):
     def __init__(self, folder: Path, every: int) -> None:
         self.folder, self.every = folder, every
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step % self.every and trainer.global_step != trainer.max_steps:
+    def on_train_batch_end(
+        self, trainer: lightning.Trainer, pl_module: Any, *_: Any, **__: Any
+    ) -> None:
+        is_due = not trainer.global_step % self.every or trainer.global_step == trainer.max_steps
+        if is_due or not trainer.global_step % _STEPS_PER_LOG:
+            pl_module.write_log()  # which also keeps a run that has diverged from being saved
+        if not is_due:
             return
         for logger in trainer.loggers:
             logger.save()
@@ -252,8 +283,11 @@ class _Progress(lightning.Callback):
         self.bar = progress_bar("Training", self.n_steps, unit="step", show=show)
         self.bar.n = self.bar.initial = self.bar.last_print_n = trainer.global_step
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
-        self.bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
+    def on_train_batch_end(
+        self, trainer: lightning.Trainer, pl_module: Any, *_: Any, **__: Any
+    ) -> None:
+        if pl_module.latest_loss is not None:
+            self.bar.set_postfix(loss=pl_module.latest_loss, refresh=False)
         self.bar.update()
 
     def on_train_end(self, *_: Any) -> None:

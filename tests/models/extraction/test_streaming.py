@@ -18,6 +18,7 @@ from neurotopo.commands.networks import extract_command
 
 PIXELS = np.random.default_rng(0).integers(256, size=(300, 6, 6, 3), dtype=np.uint8)
 SMALL = models.Preprocessing(6)
+N_PROBES = 4  # the pictures that find a layer's shape, and that it is not random
 
 
 class Gain(nn.Module):
@@ -50,7 +51,7 @@ def test_a_store_is_reused_only_for_the_same_inputs(tmp_path):
     path, again = tmp_path / "store", Gain()
     xr.testing.assert_equal(store(Gain(), path, batch_size=50), in_memory(Gain()))
     xr.testing.assert_equal(store(again, path), in_memory(Gain()))
-    assert again.n_seen == 2
+    assert again.n_seen == N_PROBES + 1
 
     nudged, retouched = Gain(), PIXELS.copy()
     nudged.weight.data += 1e-6
@@ -109,15 +110,16 @@ def test_an_interrupted_store_keeps_only_blocks_that_still_hold(tmp_path, gain, 
 
 
 KILLED = """
-import os, signal, sys
+import os, signal, sys, time
 import numpy as np, torch
 from neurotopo import models
 
-network, calls = torch.nn.Sequential(torch.nn.Tanh()), iter(range(7))
+network, calls = torch.nn.Sequential(torch.nn.Tanh()), iter(range(9))
 def die_in_the_second_block(*_):
-    if next(calls) == 6:
+    if next(calls) == 8:
+        time.sleep(1)  # for the first block to be written
         os.kill(os.getpid(), signal.SIGKILL)
-network.register_forward_hook(die_in_the_second_block)
+network[0].register_forward_hook(die_in_the_second_block)
 small = models.Preprocessing(6)
 models.extract_to_store(network, np.load(sys.argv[1]), sys.argv[2], layer="0", transform=small)
 """
@@ -130,9 +132,9 @@ def test_resuming_after_a_kill(tmp_path):
     assert killed.returncode == -signal.SIGKILL
     assert not path.exists()
     network, sizes = nn.Sequential(nn.Tanh()), []
-    network.register_forward_hook(lambda _module, _inputs, output: sizes.append(len(output)))
+    network[0].register_forward_hook(lambda _module, _inputs, output: sizes.append(len(output)))
     resumed = store(network, path, layer="0")
-    assert sum(sizes) == 300 - 128 + 2
+    assert sum(sizes) == 300 - 128 + N_PROBES + 1
     np.testing.assert_allclose(resumed, np.tanh(in_memory(Gain())), atol=1e-6)
 
 

@@ -39,7 +39,8 @@ def release(tmp_path_factory):
     trunk["_feature_blocks.conv1.weight"] = torch.zeros(1)
     model = {"trunk": trunk, "heads": {"0.clf.0.weight": torch.zeros(1000, 512)}}
     for folder in (SIMCLR, "supervised_resnet18_lw0_checkpoints"):
-        (path := root / "tdann_data/tdann/checkpoints" / folder).mkdir(parents=True)
+        place = "checkpoints" if folder == SIMCLR else "vissl_checkpoints"
+        (path := root / "tdann_data/tdann" / place / folder).mkdir(parents=True)
         torch.save(
             {"classy_state_dict": {"base_model": {"model": model}}, "phase_idx": 199}, path / FILE
         )
@@ -102,8 +103,12 @@ def test_pickled_positions_load_without_the_authors_package(tmp_path, monkeypatc
 
 
 def test_positions_at_the_display_scale_come_back_at_the_training_scale(tmp_path):
-    (tmp_path / "version.txt").write_text("1.0")
     np.savez(tmp_path / "layer4.1.npz", **fields("layer4.1", factor=7))
+    assert models.read_sheets(tmp_path)["layer4.1"].window == pytest.approx(4.545)
+    own = {"layer4.1": models.retinotopic_sheet((32, 7, 7), side=70, overlap=0.8)}
+    kept = models.read_sheets(models.write_sheets(own, tmp_path / "own"))
+    assert kept["layer4.1"].window == own["layer4.1"].window, "a user's own scale is kept"
+    (tmp_path / "version.txt").write_text("1.0")
     sheet = models.read_sheets(tmp_path)["layer4.1"]
     np.testing.assert_allclose(sheet.positions, fields("layer4.1")["coordinates"])
     assert sheet.window == pytest.approx(4.545)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -103,6 +105,8 @@ def test_the_absolute_loss_is_the_mean_gap_between_correlation_and_closeness():
     gaps = 1 - pdist(activations.T, "correlation") - 1 / (1 + pdist(positions))
     found = models.spatial_loss(torch.tensor(activations), torch.tensor(positions), kind="absolute")
     assert found.item() == pytest.approx(abs(gaps).mean())
+    loss = partial(models.spatial_loss, positions=torch.tensor(positions), kind="absolute")
+    assert torch.autograd.gradcheck(loss, torch.tensor(activations, requires_grad=True))
 
 
 def test_topo_loss_compares_each_channel_with_a_blurred_grid():
