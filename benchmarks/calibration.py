@@ -322,12 +322,13 @@ def own_maps(kind, rng, is_planted):
             np.angle(random_waves(rng, x, y, 4, n_waves=20))[:, None] - np.radians(2 * orientation)
         )
         values += 8 * np.outer(disc(x, y, rng.uniform(3, 7, 2), 2), is_first)
+        values += np.outer(x - 5, is_first) / 2
     on_images = {"orientation": ("image", orientation), "category": ("image", 1 * is_first)}
     coords = on_images | (tiles if kind == "retinotopic" else {})
     units = on_sheet(values, x, y, ("unit", "image"), **coords)
     maps = nt.orientation_tuning(units, **QUIET)[["preference"]]
     maps["t"] = nt.selectivity(units, **QUIET)[1].drop_vars(["category", "n_images"])
-    maps["other"] = units[:, :2].mean("image")
+    maps["other"] = units[:, 8::2].mean("image") + is_planted * (x - 5) / 5
     measures = {
         "`find_pinwheels`": lambda own: nt.find_pinwheels(own.preference).n_pinwheels,
         "`find_patches`": lambda own: nt.find_patches(own.t, threshold=2).total_area,
