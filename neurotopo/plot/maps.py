@@ -14,9 +14,19 @@ from neurotopo.analysis.maps.pinwheels import OrientationField, find_pinwheels
 from neurotopo.analysis.maps.places import Maps
 from neurotopo.plot.group.series import finish
 from neurotopo.plot.sheet import plot_sheet
-from neurotopo.plot.style import as_text, axes_or_new, note_simulation, panel_grid, region_colors
+from neurotopo.plot.style import (
+    as_text,
+    axes_or_new,
+    note_simulation,
+    region_colors,
+    wrapped_panels,
+)
 
-_CURVES = {"r": "Mean correlation of responses", "difference": "Mean difference between values"}
+_CURVES = {
+    "r": "Mean correlation of responses",
+    "difference": "Mean difference between values",
+    "angle": "Mean difference (°)",
+}
 
 
 def plot_orientation_map(
@@ -70,13 +80,11 @@ def plot_selectivity(
     for dim in maps.further:
         panels = {str(name): maps.data.sel({dim: name}) for name in maps.data[dim].values}
     if axes is None:
-        n_rows = -(-len(panels) // 5)
-        n_columns = -(-len(panels) // n_rows)
-        side = 4.5 if len(panels) == 1 else 2.3
-        grid = panel_grid(n_rows, n_columns, (side + 0.9 / n_columns, side + 0.3)).ravel()
-        for spare in grid[len(panels) :]:
-            spare.remove()
-        axes = grid[: len(panels)]
+        n_columns, side = (
+            min(len(panels), 4 if len(panels) > 6 else 3),
+            4.5 if len(panels) == 1 else 2.1,
+        )
+        axes = wrapped_panels(len(panels), n_columns, (side + 0.9 / n_columns, side + 0.3))
     if len(axes) != len(panels):
         raise ValueError(f"axes must be one for each of {len(panels)} maps, not {len(axes)}.")
     rows = maps.rows()
@@ -90,7 +98,7 @@ def plot_selectivity(
             ax.contour(x, y, outline.astype(float), [0.5], colors="black", linewidths=1.3)
         counted = f"{count} patch{'es' * (count != 1)}"
         ax.set_title(as_text(f"{name}: {counted}" if name else counted), size="medium")
-    label = f"{as_text(values.name or 'Value')}; patches reach {threshold:g}"
+    label = f"{as_text(values.name or 'Value')} (outlined where most reach {threshold:g})"
     _colorbar(axes[0], list(axes), "RdBu_r", (-vmax, vmax), label, extend="both")
     return list(axes)
 
@@ -129,6 +137,8 @@ def plot_by_distance(
             )
         parts = {label: own.sel({d: label}) for d in further for label in own[d].values.tolist()}
         lines |= {f"{name} {label}".strip(): part for label, part in (parts or {"": own}).items()}
+    if len(metrics := {str(own.attrs.get("metric") or "") for own in lines.values()}) > 1:
+        raise ValueError(f"Curves that share an axis must be of one kind, not {sorted(metrics)}.")
     ax = axes_or_new(ax, (5.8, 3.4))
     legend: dict[str, Artist] = {}
     for (name, own), color in zip(lines.items(), region_colors(list(lines)).values(), strict=True):
@@ -142,7 +152,7 @@ def plot_by_distance(
             [], [], color=shade, alpha=0.25, lw=0
         )
     ax.set_xlim(left=0)
-    metric = str(own.attrs.get("metric") or "")
+    (metric,) = metrics
     finish(ax, legend, xlabel="Distance (mm)", ylabel=_CURVES.get(metric, metric))
     note_simulation(ax, *lines.values())
     return ax

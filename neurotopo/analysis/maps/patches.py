@@ -18,6 +18,7 @@ from neurotopo.schema.options import examples, require_positive
 _SIGMA, _MIN_AREA, _MIN_POINTS, _TILE, _MIN_IN_TILE = 2.4, 100.0, 10, 7.0, 6
 _FALSE_PATCHES = 0.01  # about the chance that a salt-and-pepper map is given one
 _PIXELS_PER_BLUR = 4
+_AS_BY_CHANCE = "an area reaches the threshold, but does not stand out from the rest of the map"
 
 
 def find_patches(
@@ -46,7 +47,8 @@ def find_patches(
     -------
     A Dataset on `patch`, the largest first, with `area` in mm², the centre's `x` and `y`, and
     `n_points`. `n_patches` and `total_area` sum it up. Given categories, these two are on
-    `category`, and each patch has its `patch_category`.
+    `category`, and each patch has its `patch_category`. `reason` says if an area was rejected, as
+    a whole map is if it has been cut to the points that reach the threshold.
 
     Examples
     --------
@@ -67,7 +69,8 @@ def find_patches(
     totals = {"n_patches": counts, "total_area": [each.table[:, 0].sum() for each in found]}
     attrs = {"threshold": threshold, "sigma": found[0].sigma, "min_area": found[0].min_area}
     summary = {name: maps.shaped(own) for name, own in totals.items()}
-    return xr.Dataset(result | summary, maps.coords, attrs | {"summary": list(totals)})
+    reasons = {"reason": maps.shaped([each.reason for each in found])}
+    return xr.Dataset(result | summary, maps.coords | reasons, attrs | {"summary": list(totals)})
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Patches:
     table: np.ndarray  # a row for each: area, x, y and the number of points
     sigma: float
     min_area: float
+    reason: str
 
 
 def patches_of(
@@ -111,7 +115,8 @@ def _patches(is_selective: np.ndarray, places: Places, sigma: float, min_area: f
     ]
     centres = [raster.positions(np.argwhere(groups == number).mean(axis=0)) for number in kept]
     table = np.column_stack([areas[kept], np.reshape(centres, (-1, 2)), n_points[kept]])
-    return Patches(raster, np.isin(groups, kept), table, sigma, min_area)
+    reason = _AS_BY_CHANCE if len(kept) < np.count_nonzero(large) else ""
+    return Patches(raster, np.isin(groups, kept), table, sigma, min_area, reason)
 
 
 def _beats_chance(is_inside: np.ndarray, is_selective: np.ndarray, raster: Raster) -> bool:
@@ -145,7 +150,7 @@ def patch_overlap(
     ----------
     first, second
         Two maps on the same points. Or `first` alone with a map for each `category`, which gives
-        every pair, on `category` and `other_category`.
+        every pair, on `category` and `other_category`, with NaN for each with itself.
     threshold
         As for `find_patches`.
     tile

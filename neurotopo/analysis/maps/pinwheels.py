@@ -89,11 +89,7 @@ class OrientationField:
         if maps.further:
             raise ValueError(f"preference must be one map, but is on {maps.data.dims}.")
         ((degrees, places),) = maps.each(flat=True)
-        if abs(degrees).max() <= 2 * np.pi + 1e-6 and np.ptp(degrees):
-            raise ValueError(
-                f"preference must be in degrees, but spans {degrees.min():.3g} to "
-                f"{degrees.max():.3g}. Convert radians with np.degrees."
-            )
+        require_angles(degrees, 180)
         vectors = on_circle(degrees, 180)
         spacing = places.once(_Spectrum).peak_wavelength(vectors) if np.ptp(degrees) else np.nan
         return cls(vectors, places, spacing if np.isnan(spacing) else column_spacing or spacing)
@@ -128,6 +124,17 @@ class OrientationField:
         power = np.minimum(power, 2 * _MIN_ORDER * chance)  # or great order would vouch for noise
         around = [raster.blurred(each, 2 * sigma) for each in (power, chance)]
         return around[0] / np.maximum(around[1], 1e-300)
+
+
+def require_angles(values: np.ndarray, period: float) -> None:
+    """Radians, or the numbers of orientations, would pass for degrees that hardly vary."""
+    low, high = values.min(), values.max()
+    if (low < high and max(-low, high) < period / 10) or high - low > period * 1.001:
+        raise ValueError(
+            f"These should be angles in degrees with a period of {period:g}, but span {low:.3g} to "
+            f"{high:.3g}. Convert radians with np.degrees, and directions with % 180; or, to a "
+            "measure of smoothness, give their own period."
+        )
 
 
 def on_circle(values: np.ndarray, period: float) -> np.ndarray:

@@ -32,6 +32,7 @@ class Places:
     chosen: np.ndarray  # their numbers in the map
     space: Space
     layout: np.ndarray | None  # (point, axis): on the flat map, without any axis that is constant
+    sheet_side: float  # with the points that have no value, so that a mask changes no default
     _made: dict[Any, Any] = field(default_factory=dict)
 
     def once(self, make: Callable[..., Any], *options: Any) -> Any:
@@ -67,7 +68,7 @@ class Places:
 
     def shrunk(self, length: float, published_side: float = VTC_SIDE) -> float:
         """A published length, in proportion on a map that is smaller than the published one."""
-        return length * min(1.0, self.side / published_side)
+        return length * min(1.0, self.sheet_side / published_side)
 
     def raster(self, pixel: float) -> Raster:
         return Raster(self.plane, pixel, self.spacing)
@@ -94,7 +95,7 @@ def require_one_sheet(data: xr.DataArray, name: str) -> str:
     if not isinstance(data, xr.DataArray):
         raise TypeError(
             f"{name} must be a DataArray, but is a {type(data).__name__}. Choose one variable of a "
-            "Dataset, as in tuning.preference."
+            "Dataset, as in tuning.preference, or wrap an array with its 'x' and 'y' on 'unit'."
         )
     dims = [dim for dim in POINT_DIMS if dim in data.dims]
     if len(dims) != 1:
@@ -132,11 +133,19 @@ def _places(has_value: np.ndarray, **coords: np.ndarray) -> Places:
         raise ValueError(
             f"A map needs {MIN_POINTS} points with a value and a position, but has {len(chosen)}."
         )
+    side = width_of(space.points)
     chosen = chosen[np.lexsort(space.points[chosen].T)]
     require_apart(space := space.take(chosen))
     if layout is not None:
         layout = layout[chosen][:, np.ptp(layout[chosen], axis=0) != 0]
-    return Places(chosen, space, layout)
+    return Places(chosen, space, layout, side)
+
+
+def width_of(points: np.ndarray) -> float:
+    """The longest side of the bounding box, unless a few stray points make that far longer."""
+    ends = np.nanpercentile(points, [0, 1, 99, 100], axis=0)
+    whole, most = (ends[3] - ends[0]).max(), (ends[2] - ends[1]).max()
+    return float(whole if whole < 1.5 * most else most)
 
 
 def require_space(points: xr.DataArray | xr.Dataset) -> Space:

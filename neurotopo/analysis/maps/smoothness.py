@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from neurotopo.analysis.maps.pinwheels import on_circle
+from neurotopo.analysis.maps.pinwheels import on_circle, require_angles
 from neurotopo.analysis.maps.places import (
     MIN_POINTS,
     VTC_SIDE,
@@ -69,7 +69,8 @@ def difference_by_distance(
         "n_pairs": maps.shaped(curves.counts, "distance"),
         "chance": maps.shaped(curves.chance),
     }
-    return xr.DataArray(maps.shaped(curves.means, "distance"), coords, name="difference")
+    name = "angle" if _period_of(maps, period) in (180, 360) else "difference"
+    return xr.DataArray(maps.shaped(curves.means, "distance"), coords, name=name)
 
 
 def map_smoothness(
@@ -129,7 +130,9 @@ class _Curves:
         sums, counts = [], []
         for values, places in each:
             pairs, bins, n_pairs = places.once(_pairs, max_distance, n_bins, seed)
-            values = values - period * np.floor(values / period) if period else values
+            if period:
+                require_angles(values, period)
+                values = values - period * np.floor(values / period)
             sums.append(summed_differences(values, pairs, bins, n_bins + 1, period or np.inf))
             counts.append(n_pairs)
         count = np.array(counts)
@@ -165,6 +168,7 @@ def morans_i(
     for own, places in maps.each():
         parts: Any = own[:, None]
         if period:
+            require_angles(own, period)
             parts = on_circle(own, period).view(np.float64).reshape(-1, 2)
         around, columns = places.once(Places.neighbours, n_neighbors), parts.T - parts[0, :, None]
         columns = [column - column.mean() for column in columns]
@@ -216,13 +220,13 @@ def correlation_by_distance(
         raise ValueError(f"Too few images: a correlation needs at least {MIN_IMAGES}.")
     space = require_space(responses.drop_vars(SHEET_NAMES, errors="ignore"))
     axes = np.ascontiguousarray(space.points.T)
-    if max_distance is None:
-        max_distance = float((np.fmax.reduce(axes, 1) - np.fmin.reduce(axes, 1)).max() / 2)
-    require_positive("max_distance", max_distance)
     by_label = np.argsort(responses[dim].values, kind="stable")
     placed = by_label[np.isfinite(axes.sum(axis=0))[by_label]]
     sample, matrix = _sampled_correlations(responses.data, placed, n_points, seed)
     require_apart(space.take(sample))
+    if max_distance is None:
+        max_distance = float((np.fmax.reduce(axes, 1) - np.fmin.reduce(axes, 1)).max() / 2)
+    require_positive("max_distance", max_distance)
     edges, padded = np.linspace(0, max_distance, n_bins + 1), np.zeros((3, len(sample)))
     padded[: len(axes)] = axes[:, sample]
     counts, sums = summed_by_distance(padded, matrix, np.array([space.chord(e) for e in edges]))

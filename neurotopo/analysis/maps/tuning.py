@@ -31,8 +31,8 @@ def orientation_tuning(responses: xr.DataArray, *, progress: bool = True) -> xr.
     """Each point's preferred orientation and how sharply it is tuned, from responses to gratings.
 
     With r(θ) the mean response to the orientation θ, the preference is half the angle of
-    Σ r(θ) exp(2iθ), and the circular variance is 1 − |Σ r(θ) exp(2iθ)| / Σ r(θ). If any response is
-    negative, the lowest of all is first subtracted from all.
+    Σ r(θ) exp(2iθ), and the circular variance is 1 − |Σ r(θ) exp(2iθ)| / Σ r(θ). A point that has
+    negative responses is first raised until its lowest is 0.
 
     Parameters
     ----------
@@ -74,8 +74,9 @@ def orientation_tuning(responses: xr.DataArray, *, progress: bool = True) -> xr.
     varies = np.isfinite(low) & np.isfinite(high) & (high > low)
     if not varies.any():
         raise ValueError("No point responds differently to these gratings, so none has a tuning.")
-    baseline = min(float(low[varies].min()), 0.0)
-    means = np.where(varies[:, None], means, np.nan).astype(np.float64) - baseline
+    means = (
+        np.where(varies[:, None], means, np.nan).astype(np.float64) - np.minimum(low, 0)[:, None]
+    )
     ends = np.cumsum([len(each) for each in levels.values()])
     curves = dict(zip(levels, np.split(means, ends[:-1], axis=1), strict=True))
 
@@ -96,7 +97,7 @@ def orientation_tuning(responses: xr.DataArray, *, progress: bool = True) -> xr.
         missing: Any = np.nan if levels[name].dtype.kind in "iuf" else ""
         found[name] = np.where(varies, levels[name][np.nan_to_num(own).argmax(axis=1)], missing)
     variables = {name: (responses.dims[0], each, {"scale": "V1"}) for name, each in found.items()}
-    tuning = _points(responses).assign(variables).assign_attrs(baseline=baseline)
+    tuning = _points(responses).assign(variables)
     tuning["preference"].attrs |= {"period": 180.0, "units": "degrees"}
     return tuning
 
@@ -108,6 +109,11 @@ def _orientations(responses: xr.DataArray) -> np.ndarray:
             "models.gratings(), or assign it yourself."
         )
     shown = responses["orientation"].values.astype(float).round(6) % 180
+    if np.isnan(shown).any():
+        raise ValueError(
+            "Some images have no orientation. Leave out blanks with "
+            "responses.sel(image=responses.orientation.notnull())."
+        )
     levels = np.unique(shown)
     if len(levels) < 3 or not np.allclose(np.diff(levels), 180 / len(levels), atol=0.51):
         raise ValueError(
@@ -201,6 +207,8 @@ def _grouped(labels: pd.Series, groups: Groups) -> pd.Series:
     if isinstance(groups, str):
         require_choice("groups", groups, _GROUPS)
         groups = _GROUPS[groups]
+    if not isinstance(groups, Mapping):
+        raise TypeError(f"groups must be 'floc' or a dict of lists of labels, but got {groups!r}.")
     pairs = [(label, name) for name, own in groups.items() for label in np.ravel(own).tolist()]
     if len(group_of := dict(pairs)) < len(pairs):
         raise ValueError("groups names a label twice. Each can be in only one group.")

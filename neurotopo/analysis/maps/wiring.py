@@ -36,7 +36,8 @@ def wiring_length(
     Parameters
     ----------
     earlier, later
-        Two layers' responses to the same pictures; or one array of both, as `null_maps` needs.
+        Two layers' responses to the same pictures; or one array of both, as `null_maps` needs, in
+        which the earlier layer comes first. The order matters.
     top
         The share of units that count as active.
     radius
@@ -77,7 +78,9 @@ def wiring_length(
         found += [_fibres(a, b, radius, width, rng) for a, b in pairs if len(a) and len(b)]
     length, n_fibres = np.mean(found, axis=0) if found else (np.nan, np.nan)
     coords = {"n_fibres": n_fibres, "reason": "" if found else "no unit is more active than others"}
-    attrs = {"top": top, "radius": radius, "n_images": len(images)}
+    attrs: dict = {"top": top, "radius": radius, "n_images": len(images)}
+    for role, own in zip(("earlier", "later"), layers, strict=True):
+        attrs[role] = str(np.ravel(own.coords.get("layer", ""))[0])
     return mark_simulated(xr.DataArray(length, coords, name="wiring_length", attrs=attrs), *layers)
 
 

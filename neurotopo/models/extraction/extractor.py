@@ -37,7 +37,7 @@ TransformChoice = Transform | Literal[False] | None
 MADE_FOR = "gratings_size"  # an attribute of images that must not be shrunk
 
 _GPU_BATCHES = 4  # a GPU takes this many of the CPU's batches at once
-_TRANSFORM_TRIALS, _TRIAL_SECONDS = 64, 0.3
+_TRANSFORM_TRIALS, _TRIAL_SECONDS = 256, 0.3
 
 
 class Extractor:
@@ -113,7 +113,7 @@ class Extractor:
             if name in self.sheets and (*shape, 1, 1)[:3] != self.sheets[name].shape:
                 raise ValueError(
                     f"The sheet of {name} is for a {self.sheets[name].shape} map, but this "
-                    f"transform gives {shape}. Use the network's own image size."
+                    f"transform gives {shape}. Use the image size that the sheet was made at."
                 )
         self.marks: dict[str, Any] = {}
         if placed_on := {each for sheet in self.sheets.values() for each in sheet.placed_on}:
@@ -157,7 +157,7 @@ class Extractor:
                     "transform is random: it gives one picture in different ways, so the responses "
                     "could not be repeated. Use one that is meant for evaluation."
                 )
-            if trial > _TRANSFORM_TRIALS // 8 and time.monotonic() > deadline:
+            if trial > _TRANSFORM_TRIALS // 32 and time.monotonic() > deadline:
                 break
 
     def _cut(self, picture: Any) -> torch.Tensor:
@@ -300,6 +300,11 @@ def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
             waiting += islice(items, 1)
         finally:  # what is ready is not lost to an error in the next
             yield waiting.pop(0)
+
+
+def usable_device(name: str | None) -> str | None:
+    """A machine may have a GPU that this build of torch cannot use."""
+    return "cpu" if str(name).startswith("cuda") and not torch.cuda.is_available() else name
 
 
 def choose_device(asked: str | None, current: torch.device) -> torch.device:

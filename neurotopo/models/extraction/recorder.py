@@ -1,6 +1,7 @@
 """Recording some layers of a module, and running no more of it than they need."""
 
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,9 +14,11 @@ from torchvision.models import ResNet
 from neurotopo.models.extraction.layer_maps import as_map, as_tensor, image_axis
 from neurotopo.models.networks.cornet import CORnetS
 from neurotopo.models.networks.hooks import evaluating, watching
+from neurotopo.models.networks.task_networks import DetectorBody, StillSlowFast
 
 # Threads that shared a module would record each other's images.
 _IN_USE: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
+_SLOW_AND_ORDINARY = (StillSlowFast, DetectorBody)  # not worth two more pictures
 _FLOAT32 = threading.RLock()
 _ROUNDING = {torch.float32: 1e-3, torch.float64: 1e-3}  # of a response's length; else 5e-2
 
@@ -33,21 +36,27 @@ class Recorder:
         self.channels_last = type(module) in (ResNet, CORnetS)
         # Noise, since shuffling the parts of a blank picture would not show.
         generator = torch.Generator().manual_seed(0)
-        noise = torch.randn((2, *example.shape), generator=generator).to(example)
-        first, second = example + noise / 10
-        alone = self._first_calls(first[None])
-        together = self._run(torch.stack([first, second, first]))
-        self.axes = {n: image_axis(n, alone[n].shape, together[n].shape, 3) for n in self.steps}
-        maps = {n: as_map(alone[n].movedim(self.axes[n], 0), first[None]) for n in self.steps}
+        inputs = example + torch.randn((2, *example.shape), generator=generator).to(example) / 10
+        start, alone = time.perf_counter(), self._first_calls(inputs[:1])
+        self.seconds = time.perf_counter() - start
+        is_known = type(module) in _SLOW_AND_ORDINARY
+        self.axes = dict.fromkeys(self.steps, 0) if is_known else self._checked_axes(inputs, alone)
+        maps = {n: as_map(alone[n].movedim(self.axes[n], 0), inputs[:1]) for n in self.steps}
         self.shapes = {name: tuple(own.shape[1:]) for name, own in maps.items()}
-        for name, axis in self.axes.items():
-            difference = together[name].movedim(axis, 0)[::2] - alone[name].movedim(axis, 0)
+
+    def _checked_axes(self, inputs: torch.Tensor, alone: dict[str, torch.Tensor]) -> dict[str, int]:
+        """Shows the first input again, beside another."""
+        together = self._run(inputs)
+        axes = {n: image_axis(n, alone[n].shape, together[n].shape, 2) for n in self.steps}
+        for name, axis in axes.items():
+            difference = together[name].narrow(axis, 0, 1) - alone[name]
             if difference.norm() > _ROUNDING.get(self.dtype, 5e-2) * alone[name].norm():
                 raise ValueError(
                     f"{name!r} responds to one picture in different ways, also in evaluation mode. "
                     "The model is random, as one that masks or shuffles its patches is, or it "
                     "mixes the pictures of a batch. Turn that off, or choose a layer before it."
                 )
+        return axes
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         """(image, unit) responses, layer after layer, in float32."""

@@ -1,5 +1,7 @@
 """Hugging Face vision models, with their own preprocessing. No code is taken from the hub."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +35,18 @@ class HubPreprocessing:
         return self(image, do_rescale=False, do_normalize=False).permute(1, 2, 0)
 
 
+@contextmanager
+def _without_its_bar() -> Iterator[None]:
+    """Loading takes a moment, and would draw a bar also under progress=False."""
+    from transformers.utils import logging
+
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+
+
 def from_hub(name: str, weights: PathLike, seed: int) -> tuple[nn.Module, HubPreprocessing]:
     """`name` is a repository, or a folder that `save_pretrained` wrote."""
     import transformers
@@ -42,7 +56,7 @@ def from_hub(name: str, weights: PathLike, seed: int) -> tuple[nn.Module, HubPre
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         # The checkpoint's own class: a general one would add layers with random weights.
         kind = getattr(transformers, (config.architectures or ["none"])[0])
-        with seeded(seed):
+        with seeded(seed), _without_its_bar():
             module, report = (
                 kind.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
                 if weights == PRETRAINED

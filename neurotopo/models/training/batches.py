@@ -1,6 +1,5 @@
 """Training batches that depend only on the seed and the step, so that a run resumes exactly."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +12,10 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from torchvision.transforms import ColorJitter, RandomResizedCrop
 
 from neurotopo.datasets.files.pictures import find_images, read_image
-from neurotopo.models.extraction.image_sources import Files, images_digest
 from neurotopo.models.networks.hooks import seeded
 from neurotopo.models.training.augmentation import Changes, as_changes, draw_look
 from neurotopo.models.training.recipes import Recipe
-from neurotopo.store.atomic import drafted
-from neurotopo.store.digests import digest
+from neurotopo.store.digests import digest, files_digest
 
 Draw = tuple[int, int]  # an image's number, and the seed of its augmentation
 _ASPECT_RATIOS = [3 / 4, 4 / 3]
@@ -75,18 +72,13 @@ class TrainingImages(Dataset):
         )
         return resized[0].permute(1, 2, 0)
 
-    def fingerprints(self, memo: Path, *, progress: bool) -> dict[str, str]:
-        """The contents are read again only if a file has been touched since `memo` was written."""
+    def fingerprints(self, *, progress: bool) -> dict[str, str]:
         paths = [self.folder / name for name in self.names]
-        stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
-        names = digest(f"{name!a} {s[0]}\n" for name, s in zip(self.names, stats, strict=True))
-        state = digest([names, np.array(stats)])
-        known = json.loads(memo.read_text()) if memo.exists() else {}
-        if state not in known:
-            known = {state: images_digest(Files(paths, {"image": []}), progress=progress)}
-            with drafted(memo) as draft:
-                draft.write_text(json.dumps(known))
-        return {"images": names, "image_contents": known[state]}
+        sizes = (
+            f"{n!a} {path.stat().st_size}\n" for n, path in zip(self.names, paths, strict=True)
+        )
+        contents = files_digest(paths, self.folder, progress=progress)
+        return {"images": digest(sizes), "image_contents": contents}
 
 
 def _classes(names: np.ndarray, folder: Path) -> tuple[np.ndarray, np.ndarray]:

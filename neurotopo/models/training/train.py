@@ -155,7 +155,7 @@ def train(
     }
     out.mkdir(parents=True, exist_ok=True)
     with FileLock(out / ".preparing.lock"):
-        pictures = data.fingerprints(out / ".images.json", progress=progress)
+        pictures = data.fingerprints(progress=progress)
         defaults = preset("simclr").model_dump(mode="json") | pictures
         runs.claim_folder(out, settings | pictures, defaults=defaults)
         network.sheets = _final_sheets(out, network.sheets, optimize_from, recipe, progress)

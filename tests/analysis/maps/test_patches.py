@@ -28,6 +28,14 @@ def test_salt_and_pepper_has_no_patch_however_many_points_are_selective(mean):
     assert not nt.find_patches(t, threshold=2).n_patches.any()
 
 
+def test_a_mask_or_a_stray_point_changes_no_default():
+    small = on_sheet(5.0 * disc(X, Y, (20, 20), 4), X, Y)
+    assert not nt.find_patches(small.where(disc(X, Y, (20, 20), 12)), threshold=2).n_patches
+    whole, stray = (on_sheet(X, x / 7, Y / 7) for x in (X, np.r_[900, X[1:]]))
+    assert nt.map_smoothness(stray) == pytest.approx(nt.map_smoothness(whole).item(), abs=0.01)
+    assert "stand out" in nt.find_patches(whole.where(X > 40), threshold=2).reason.item()
+
+
 def test_categories_share_one_threshold():
     maps = [5.0 * disc(X, Y, (20, 20), 10), 0 * X, 5.0 * (abs(X - 35) > 25)]
     t = on_sheet(maps, X, Y, ("category", "unit"), category=["faces", "cars", "places"])

@@ -31,10 +31,9 @@ def test_cosine_tuning_has_its_preference_and_variance(tuned, lazy):
 
 
 def test_negative_responses_are_raised_and_uneven_orientations_refused(tuned):
-    lowered = nt.orientation_tuning(tuned - 5)
-    xr.testing.assert_allclose(
-        lowered.circular_variance, nt.orientation_tuning(tuned).circular_variance
-    )
+    tuned[3] -= 50  # which must not touch the others
+    lowered = nt.orientation_tuning(tuned - np.array([[5], [0], [0], [0], [0]]))
+    np.testing.assert_allclose(lowered.circular_variance, [0.5, 0.75, 0.9, 1, np.nan])
     for wrong in (tuned[:, 6:], tuned.assign_coords(orientation=np.radians(tuned.orientation))):
         with pytest.raises(ValueError, match="evenly spaced"):
             nt.orientation_tuning(wrong)

@@ -98,6 +98,9 @@ def test_a_study_of_maps_needs_no_brain(tmp_path):
         (direct.observed.item(), direct.null_mean.item()), abs=1e-4
     )
     assert "0.559" in set(pd.read_csv(tmp_path / "out/tables/published.csv").published)
+    write_folder(folder, blobs(0)[:2])
+    with pytest.raises(ValueError, match="placed on 2 of the pictures"):
+        nt.run_study(study, tmp_path / "out")
     study.write_text(text.replace(", positions: sheets", ""))
     with pytest.raises(ValueError, match="has no sheet"):
         nt.run_study(study, tmp_path / "out")

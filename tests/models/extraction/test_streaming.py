@@ -18,7 +18,7 @@ from neurotopo.commands.networks import extract_command
 
 PIXELS = np.random.default_rng(0).integers(256, size=(300, 6, 6, 3), dtype=np.uint8)
 SMALL = models.Preprocessing(6)
-N_PROBES = 4  # the pictures that find a layer's shape, and that it is not random
+N_PROBES = 3  # the pictures that find a layer's shape, and that it is not random
 
 
 class Gain(nn.Module):
