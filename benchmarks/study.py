@@ -1,12 +1,14 @@
 """A study on one and two workers against a plain loop, and the client's memory, in one run.
 
-    python benchmarks/study.py
+    python benchmarks/study.py [speed] [memory] [words] [demo]
 
-Takes about five minutes. Exits with status 1 if a target is missed.
+Takes about eight minutes. Exits with status 1 if a target is missed.
 """
 
 import itertools
+import re
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,8 +19,10 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 import yaml
+from unrelated import DATA
 
 import neurotopo as nt
+from neurotopo.commands.demo import STUDY_FILE
 from neurotopo.study.engine.worker import ONE_THREAD
 
 SUBJECTS = ("a", "b", "c", "d")
@@ -104,12 +108,96 @@ def memory(fresh, folder):
     return peaks[1] <= 1.1 * peaks[0]
 
 
+def write_words(folder):
+    """The 15 subjects of White et al. (2019), each voxel in the first region that has it."""
+    folder.mkdir()
+    for path in sorted((DATA / "white2019_words").glob("sub*.npz")):
+        with np.load(path) as data:
+            regions = np.where(
+                data["roi_mask"].any(1), data["roi_names"][data["roi_mask"].argmax(1)], ""
+            )
+            order = np.argsort(data["roi_mask"].argmax(1), kind="stable")
+            coords = {"image": data["conditions"], "roi": ("voxel", regions)}
+            nt.save(
+                xr.DataArray(data["responses"], coords, ("image", "voxel"))[:, order],
+                folder / f"{path.stem}.zarr",
+            )
+    stores = {path.stem: path.name for path in sorted(folder.glob("*.zarr"))}
+    analyses = {"brain_to_brain": {"algorithms": ["assign"], "null_replicates": 0}}
+    study = {"data": {"kind": "stores", "stores": stores, "serial": False}, "analyses": analyses}
+    (folder / "study.yaml").write_text(yaml.dump(study))
+    return folder / "study.yaml"
+
+
+def words_loop(folder):
+    """The maps alone, and then with the scores that a study gives each."""
+    brains = [
+        nt.load(path).compute().assign_coords(serial=False)
+        for path in sorted(folder.glob("*.zarr"))
+    ]
+    nt.assign(*brains[:2])
+    mapping_seconds, start = 0, time.perf_counter()
+    for source, target in itertools.permutations(brains, 2):
+        mapping_seconds -= time.perf_counter()
+        mapping = nt.assign(source[:13], target[:13], progress=False)
+        mapping_seconds += time.perf_counter()
+        nt.score_by_roi(mapping, nt.score(mapping, source[13:], target[13:]))
+        nt.correspondence(mapping), nt.correspondence_chance(mapping)
+    return mapping_seconds, time.perf_counter() - start
+
+
+def command(*arguments):
+    start = time.perf_counter()
+    printed = subprocess.check_output(
+        [Path(sys.executable).with_name("neurotopo"), *arguments], text=True
+    )
+    return time.perf_counter() - start, printed
+
+
+def is_well_estimated(study, out, seconds):
+    found = re.search(
+        r"roughly ([\d.]+) (s|min).* ([\d.]+) MB", command("run", study, "--dry-run")[1]
+    )
+    megabytes = sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6
+    ratios = (
+        float(found[1]) * (60 if found[2] == "min" else 1) / seconds,
+        float(found[3]) / megabytes,
+    )
+    print(
+        "  a dry run gives {:.2f} of its time, and {:.2f} of its disk (targets 0.5 to 2)".format(
+            *ratios
+        )
+    )
+    return all(0.5 <= ratio <= 2 for ratio in ratios)
+
+
+def words(fresh, folder):
+    study, out = write_words(folder / "words"), folder / "words-out"
+    maps, scored = fresh.submit(words_loop, study.parent).result()
+    seconds, n_files = (
+        command("run", study, "--out", out)[0],
+        sum(p.is_file() for p in out.rglob("*")),
+    )
+    print(
+        f"210 maps of real subjects: {maps:.1f} s in a loop, and {scored:.1f} s with their scores"
+    )
+    print(f"  as a study {seconds:.1f} s, {seconds / maps:.1f}× the maps' loop (target 5×)")
+    print(f"  {n_files:,} files (target 1,500)")
+    return is_well_estimated(study, out, seconds) and seconds <= 5 * maps and n_files <= 1_500
+
+
+def demo(_, folder):
+    first, again = (command("demo", "--out", folder / "demo")[0] for _ in range(2))
+    print(f"The demo: {first:.0f} s, and {again:.1f} s again (targets 90 and 5)")
+    return is_well_estimated(STUDY_FILE, folder / "demo", first) and first <= 90 and again <= 5
+
+
 if __name__ == "__main__":
     brains = nt.simulate(n_subjects=2, n_images=20)
     nt.smoothness_curve(
         nt.assign_smooth(brains.sel(subject=1), brains.sel(subject=2), max_iter=1)
     )  # compiles
-    parts = [globals()[name] for name in sys.argv[1:] or ("speed", "memory")]
+    parts = [globals()[name] for name in sys.argv[1:] or ("speed", "memory", "words", "demo")]
     pool = ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1)
     with pool, tempfile.TemporaryDirectory() as scratch:
         sys.exit(not all([part(pool, Path(scratch)) for part in parts]))

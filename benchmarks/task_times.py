@@ -14,7 +14,7 @@ from paper_scale import RADIUS, brain_to_brain, model_to_brain
 import neurotopo as nt
 from neurotopo.models.extraction.extractor import Extractor
 from neurotopo.study.analyses.encoding import fit_cost
-from neurotopo.study.analyses.mappings import mapping_cost
+from neurotopo.study.analyses.mappings.work import mapping_cost
 from neurotopo.study.engine.worker import ONE_THREAD
 
 N_VOXELS, N_UNITS = 19_165, 25_088

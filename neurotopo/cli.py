@@ -11,6 +11,7 @@ from neurotopo.commands.networks import extract_command, train_command
 from neurotopo.commands.run import run
 from neurotopo.commands.view import view
 
+_INTERRUPTED = 130  # the status that typer gives for Ctrl-C
 app = typer.Typer(
     help="Does this network organise itself as visual cortex does?",
     no_args_is_help=True,
@@ -30,5 +31,9 @@ app.command("view")(view)
 def main() -> None:
     try:
         app()
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            print("Interrupted. Repeat the command to carry on.", file=sys.stderr)
+        raise
     except (ValueError, OSError, MemoryError, ModuleNotFoundError, FloatingPointError) as error:
         sys.exit(f"Error: {error}")

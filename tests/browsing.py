@@ -31,7 +31,7 @@ def serving(folder):
 
 
 @contextmanager
-def browsing(folder):
+def browsing(folder, expects_errors=False):
     """Yield the open page. Fail on any error, dialog, socket or request to another server."""
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH.")
@@ -51,4 +51,4 @@ def browsing(folder):
         page.goto(address)
         yield page
         browser.close()
-    assert not faults, faults
+    assert expects_errors or not faults, faults

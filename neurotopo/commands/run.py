@@ -15,14 +15,18 @@ def run(
     ] = None,
     scheduler: Annotated[str | None, typer.Option(help="The address of a dask scheduler.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the tasks, with their memory and rough time.")
+        bool, typer.Option("--dry-run", help="Give each analysis's rough time, disk and memory.")
+    ] = False,
+    tasks: Annotated[
+        bool, typer.Option("--tasks", help="A dry run that lists every task.")
     ] = False,
 ) -> None:
     """Run a whole study into tables and a report. A rerun does only what is missing or changed."""
+    from neurotopo.study import dry_run as costing
     from neurotopo.study import run as running
 
-    if dry_run:
-        typer.echo(running.dry_run(study, out))
+    if dry_run or tasks:
+        typer.echo(costing.dry_run(study, out, workers=workers, tasks=tasks))
         return
     if out is None:
         raise ValueError("Give the folder for the results as --out.")

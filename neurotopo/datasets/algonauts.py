@@ -24,6 +24,7 @@ from neurotopo.datasets.subjects import Subjects, open_subjects
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.schema.options import require_choice
+from neurotopo.store.digests import short_digest
 
 SPLITS = {"train": "training", "test": "test"}
 N_SUBJECTS = 8
@@ -94,7 +95,8 @@ def algonauts_pictures(images: ArrayLike | None, root: PathLike | None) -> xr.Da
     labels = chosen_images(images, np.array(sorted(files)))
     paths = [files[label] for label in labels]
     stamps = [path.stat().st_mtime_ns for path in paths]
-    return lazy_pictures(_read_pictures, np.array(paths, str), labels, stamps)
+    pictures = lazy_pictures(_read_pictures, np.array(paths, str), labels, stamps)
+    return pictures.assign_attrs(source_files=short_digest(stamps))
 
 
 def _read_pictures(paths: np.ndarray) -> np.ndarray:
@@ -151,7 +153,7 @@ def _lazy_columns(path: Path, shape: tuple[int, int]) -> da.Array:
         found = np.load(path, mmap_mode="r", allow_pickle=False).shape
     if found != shape:
         raise ValueError(f"{path} should be {shape} (image files, mask vertices), but is {found}.")
-    version = str(path), path.stat().st_mtime_ns
+    version = path.parts[-4:], path.stat().st_size, path.stat().st_mtime_ns  # from the subject on
     read = partial(_read_columns, path)
     return lazy_blocks(read, np.arange(shape[1]), BLOCK, shape[:1], np.float32, version)
 

@@ -25,6 +25,7 @@ _OPAQUE_PERCENTILE = 90
 class Coloring:
     points: xr.Dataset
     rgba: np.ndarray  # (point, 4); transparent where there is no value
+    values: np.ndarray
     title: str
     key: dict[str, str] | ScalarMappable
     opaque_at: float | None
@@ -110,7 +111,7 @@ def color_points(
         share = np.clip(np.nan_to_num(strength) / opaque_at, 0, 1)
         rgba[:, 3] *= _FAINTEST + (1 - _FAINTEST) * share
     name = str(opacity.name or "r") if isinstance(opacity, xr.DataArray) else "fitted r"
-    return Coloring(points, rgba, title, key, opaque_at, as_text(name))
+    return Coloring(points, rgba, values, title, key, opaque_at, as_text(name))
 
 
 def default_colors(mapping: xr.Dataset, side: Side) -> list[str]:

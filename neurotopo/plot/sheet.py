@@ -106,7 +106,7 @@ def plot_sheets(mappings: Mapping[str, xr.Dataset]) -> np.ndarray:
     if all("y" in points.coords for points in partners):
         heights = np.concatenate([points["y"].values for points in partners])
         scales["y"] = {"vmin": np.nanmin(heights), "vmax": np.nanmax(heights)}
-    side = 3.2 if len(mappings) < 5 else 2.2
+    side = 2.8 if len(mappings) < 3 else 2.2
     # The legends of the last column need room of their own.
     axes = panel_grid(len(scales), len(mappings), (side + 2.2 / len(mappings), side + 0.7))
     opaque_at = strong_correlation(np.concatenate([m["r"].values for m in mappings.values()]))

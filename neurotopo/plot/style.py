@@ -37,6 +37,16 @@ def panel_grid(n_rows: int, n_columns: int, size: tuple[float, float], **options
     return plt.subplots(n_rows, n_columns, squeeze=False, **options)[1]
 
 
+def wrapped_panels(count: int, n_columns: int, size: tuple[float, float], **options: Any) -> list:
+    """Row by row, without those that the last row has to spare."""
+    grid = panel_grid(-(-count // n_columns), n_columns, size, **options).ravel()
+    for spare in grid[count:]:
+        spare.remove()
+    for ax in grid[:count]:
+        ax.tick_params(labelbottom=True)
+    return list(grid[:count])
+
+
 def as_text(label: object) -> str:
     """A user's label, safe from matplotlib's reading of `$...$` as mathematics."""
     return str(label).replace("$", r"\$")

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from neurotopo.store.seal import DRAFT, KEY, is_seal
@@ -24,7 +25,7 @@ _ACTED_ON = re.compile(r"_.*|scale_factor|add_offset|missing_value|dtype|coordin
 _TIME_UNITS = re.compile(r".*since.*|\w*(second|minute|hour|day)s?", re.IGNORECASE)
 
 
-def lay_out(obj: xr.DataArray | xr.Dataset, folder: Path, *, compute: bool = True) -> None:
+def lay_out(obj: xr.DataArray | xr.Dataset, folder: Path | Store, *, compute: bool = True) -> None:
     """Write an unsealed store. Without `compute`, the lazy values are left to be filled in."""
     dataset = _as_dataset(obj)
     variables = {name: _storable(name, variable) for name, variable in dataset.variables.items()}

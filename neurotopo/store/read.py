@@ -16,6 +16,7 @@ from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.store.atomic import DamagedStoreError, StoreError
 from neurotopo.store.digests import digest
 from neurotopo.store.format import shielded, unshielded
+from neurotopo.store.packed import unpacked
 from neurotopo.store.seal import KEY, check_complete, has_chunks, is_seal, read_seal
 
 # Nanoseconds, the default, reach only from 1678 to 2262.
@@ -36,9 +37,9 @@ def load(path: PathLike) -> Any:
         raise StoreError(
             f"{path} is unfinished, or is no Zarr store's top folder. Copy or write it again."
         )
-    files = (_Version1 if seal and seal["format_version"] == 1 else LocalStore)(
-        path, read_only=True
-    )
+    kind = _Version1 if seal and seal["format_version"] == 1 else LocalStore
+    is_packed = path.is_file()
+    files = unpacked(path) if is_packed else kind(path, read_only=True)
     with _naming_damage(path):
         stored = xr.open_dataset(files, engine="zarr", **_OPENING)  # type: ignore[arg-type]
     if seal is None and not stored.variables:
@@ -52,13 +53,18 @@ def load(path: PathLike) -> Any:
     def variable(name: Hashable) -> xr.Variable:
         own = stored.variables[name]
         folder = path / str(name)
-        values: Any = _Reader(
-            folder, seal is not None, _version_of(folder), own, own.shape, own.dtype
+        values: Any = (
+            own.values
+            if is_packed
+            else _Reader(folder, seal is not None, _version_of(folder), own, own.shape, own.dtype)
         )
-        if name in stored.data_vars and own.ndim > 1 and own.size and own.dtype.kind not in "OT":
+        is_large = name in stored.data_vars and own.ndim > 1 and own.size and not is_packed
+        if is_large and own.dtype.kind not in "OT":
             meta, key = np.empty((0,) * own.ndim, own.dtype), f"load-{name}-{identity}"
             values = da.from_array(values, own.encoding["chunks"], key, meta=meta, fancy=False)
-        elif (values := values[(slice(None),) * own.ndim]).dtype.kind in "OT":
+        elif (
+            values := np.asarray(values[(slice(None),) * own.ndim], own.dtype)
+        ).dtype.kind in "OT":
             values = values.astype(object).astype(str)
         return xr.Variable(own.dims, values, unshielded(own.attrs))
 

@@ -4,6 +4,8 @@ import itertools
 import json
 import math
 import uuid
+import zipfile
+import zlib
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import zarr
 from neurotopo.store.atomic import UNFINISHED, StoreError
 
 FORMAT_VERSION = 2
+_VERSION = version("neurotopo")
 KEY = "neurotopo"
 # xarray copies KEY into whatever it writes from an opened store, but hides names that start so.
 _ORIGINAL = "_nc_neurotopo"
@@ -25,8 +28,8 @@ def read_seal(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         raise FileNotFoundError(f"There is no store at {path}.")
     try:
-        attrs = json.loads((path / "zarr.json").read_bytes())["attributes"]
-    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError):
+        attrs = json.loads(_root_metadata(path))["attributes"]
+    except (FileNotFoundError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
         return None
     found = attrs.get(KEY)
     if path.parent.name.endswith(UNFINISHED) or found == DRAFT[KEY]:
@@ -34,6 +37,13 @@ def read_seal(path: Path) -> dict[str, Any] | None:
     return (
         found if is_seal(found) and (_ORIGINAL in attrs or found["format_version"] == 1) else None
     )
+
+
+def _root_metadata(path: Path) -> bytes:
+    if path.is_dir():
+        return (path / "zarr.json").read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        return archive.read("zarr.json")
 
 
 def is_seal(value: Any) -> bool:
@@ -59,8 +69,12 @@ def write_seal(folder: Path, contents: dict[str, Any]) -> None:
                 f"Only {n_chunks:,} of the {math.prod(array.cdata_shape):,} chunks of '{name}' "
                 f"reached {folder.parent}. On a cluster, every worker must see that folder."
             )
-    origin = {**DRAFT[KEY], "written_by": version("neurotopo"), "id": uuid.uuid4().hex}
-    group.update_attributes({KEY: origin | contents | {"bytes": sizes}, _ORIGINAL: True})
+    group.update_attributes(seal_attributes(contents, sizes))
+
+
+def seal_attributes(contents: dict[str, Any], sizes: dict[str, int]) -> dict[str, Any]:
+    origin = {**DRAFT[KEY], "written_by": _VERSION, "id": uuid.uuid4().hex}
+    return {KEY: origin | contents | {"bytes": sizes}, _ORIGINAL: True}
 
 
 def check_complete(path: Path) -> dict[str, Any] | None:

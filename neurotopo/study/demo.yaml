@@ -14,7 +14,7 @@ analyses:
   model_to_brain: {networks: [topographic, scrambled], null_replicates: 19}
   competition:
     n_units: 1300
-    null_replicates: 19
+    null_replicates: 39
     pools:
       related or not: {related: topographic, unrelated: unrelated}
   encoding: {networks: [topographic, unrelated], n_components: 50}

@@ -1,6 +1,5 @@
 """The tasks that show pictures to a network."""
 
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,54 +12,110 @@ from neurotopo.datasets.registry import DATASETS
 from neurotopo.runtime.resources import n_threads
 from neurotopo.schema.labels import find_labels
 from neurotopo.schema.options import examples
-from neurotopo.store.digests import digest
-from neurotopo.study.engine.tasks import Cost, Task
-from neurotopo.study.settings import Given
+from neurotopo.store.digests import digest, files_digest
+from neurotopo.study import stand_ins
+from neurotopo.study.engine.tasks import Cost, Plan, Task, job
+from neurotopo.study.settings import Given, without_paths
 
-_N_GRATINGS = 640
+_N_GRATINGS, _N_FLOC = 640, 1_584
 
 
 class _Probe(NamedTuple):
+    name: str
+    network: Given
     units: xr.DataArray
     weights: str
     labels: str
     seconds: float  # for one picture
     size: int  # of its input
+    placed_on: list[str]
+    n_default_layers: int
+    is_assumed: bool = False
 
 
 class Extractions:
     """Plans them, looking at each network and each set of pictures once."""
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, plan: Plan, seed: int, *, may_assume: bool) -> None:
+        self.plan, self.seed, self.may_assume = plan, seed, may_assume
         self._probes: dict[str, _Probe] = {}
         self._pictures: dict[str, tuple[str, int]] = {}
 
-    def task(
-        self,
-        network: Given,
-        layers: list[str],
-        data: Given,
-        images: Task | None,
-        *,
-        one_layer: bool,
-    ) -> tuple[Task, xr.DataArray]:
-        """With the labels of its units. Without `images`, it is of all the pictures in `data`."""
-        if (key := repr((data, images and images.key))) not in self._pictures:
-            self._pictures[key] = _describe(data, images and np.array(images.parameters["images"]))
+    def probe(self, name: str, network: Given, layers: list[str], *, one_layer: bool) -> _Probe:
+        if (key := repr((network, layers, one_layer and not layers))) not in self._probes:
+            probe = self._probes[key] = self._first_probe(name, network, layers, one_layer)
+            if probe.n_default_layers == 1:
+                self._probes[repr((network, layers, not one_layer and not layers))] = probe
+        if self._probes[key].is_assumed:
+            self.plan.stand_ins[f"networks.{name}"] = f"an untrained {network['model']}"
+        return self._probes[key]._replace(name=name)
+
+    def _first_probe(self, name: str, network: Given, layers: list[str], one_layer: bool) -> _Probe:
+        try:
+            return _probe(name, network, layers, self.seed, one_layer)
+        except OSError:
+            if not self.may_assume:
+                raise
+        blank = without_paths(network) | {"weights": "untrained"}
+        probe = self.probe(name, blank, layers, one_layer=one_layer)
+        units = probe.units
+        if "positions" in network and "x" not in units.coords:
+            units = units.assign_coords(stand_ins.sheet(units.sizes["unit"]))
+        return probe._replace(units=units, weights=repr(network), is_assumed=True)
+
+    def task(self, probe: _Probe, data: Given, images: np.ndarray | None, what: str) -> Task:
+        """Without `images`, it is of all the pictures in `data`. It is not added to the plan."""
+        labels = None if images is None else images.tolist()
+        if (key := digest([repr((data, labels))])) not in self._pictures:
+            self._pictures[key] = self._describe(data, images)
         pictures, n_images = self._pictures[key]
-        if (key := repr((network, layers, one_layer))) not in self._probes:
-            self._probes[key] = _probe(network, layers, self.seed, one_layer)
-        probe = self._probes[key]
-        shape = probe.units.sizes["unit"], n_images
-        parameters = {"network": network, "layers": layer_names(probe.units), "seed": self.seed}
         data = data | {"size": probe.size} if data["kind"] == "gratings" else data
-        parameters |= {"data": data, "weights": probe.weights}
+        shape, layers = (probe.units.sizes["unit"], n_images), layer_names(probe.units)
+        parameters = {"layers": layers, "seed": self.seed, "weights": probe.weights}
+        identity = [
+            parameters,
+            without_paths(probe.network),
+            probe.labels,
+            without_paths(data),
+            pictures,
+        ]
+        parameters = parameters | {"network": probe.network, "data": data, "images": labels}
         cost = Cost(3e9, 5 + n_images * probe.seconds, 4.0 * shape[0] * shape[1])
-        inputs, outside = {"images": images} if images else {}, pictures + probe.labels
-        return Task(extract, "extract", parameters, inputs, cost, outside, shape, True), probe.units
+        title = f"show {what} to {probe.name}"
+        return Task(extract, title, parameters, {}, cost, identity, shape, uses_gpu=True)
+
+    def require_other_pictures(self, probe: _Probe, task: Task) -> None:
+        from neurotopo.models.extraction.image_sources import image_source, picture_digests
+
+        if probe.placed_on and not self.plan.stand_ins:
+            shown = image_source(_open_pictures(task.parameters["data"], None))
+            if used := set(probe.placed_on) & set(picture_digests(shown, progress=True)):
+                raise ValueError(
+                    f"its units were placed on {len(used):,} of the pictures that it would be "
+                    "measured on, so its map is smooth by construction; place them on others"
+                )
+
+    def _describe(self, data: Given, images: np.ndarray | None) -> tuple[str, int]:
+        try:
+            return _describe(data, images)
+        except FileNotFoundError:
+            if not self.may_assume:
+                raise
+        if images is None:
+            self.plan.stand_ins["analyses.maps.pictures"] = f"{_N_FLOC:,} pictures"
+            return "", _N_FLOC
+        self.plan.stand_ins["the data's pictures"] = "one for each image"
+        return digest([ascii(images.tolist())]), len(images)
 
 
+@job(revision=1)
+def joined(parts: list[xr.DataArray], images: list) -> xr.DataArray:
+    """A subject's part of the pictures that several saw, and then its own."""
+    parts = [part.isel(image=np.isin(part["image"], images)) for part in parts]
+    return xr.concat(parts, "image", coords="minimal", compat="override", join="override")
+
+
+@job(revision=1)
 def extract(
     out: Path,
     network: Given,
@@ -68,15 +123,17 @@ def extract(
     seed: int,
     data: Given,
     weights: str,
-    images: xr.DataArray | None = None,
+    images: list | None,
+    device: str | None,
 ) -> None:
-    from neurotopo.models.extraction.extractor import Extractor
+    from neurotopo.models.extraction.extractor import Extractor, usable_device
     from neurotopo.models.extraction.streaming import fill_store, template_of
     from neurotopo.models.networks.weights import state_digest
 
-    labels = None if images is None else images["image"].values
+    labels = None if images is None else np.array(images)
     pictures = _open_pictures(data, labels)
-    extractor = Extractor(images=pictures, layer=layers, seed=seed, progress=False, **network)
+    options: Given = network | {"layer": layers, "seed": seed, "device": usable_device(device)}
+    extractor = Extractor(images=pictures, progress=False, **options)
     if network.get("weights") != "untrained" and state_digest(extractor.module) != weights:
         raise ValueError("The weights have changed since the run began. Run it again.")
     template = template_of(extractor)
@@ -84,7 +141,7 @@ def extract(
     fill_store(extractor, template, out, out.name)  # whose name is a digest of the inputs
 
 
-def _probe(network: Given, layers: list[str], seed: int, one_layer: bool) -> _Probe:
+def _probe(name: str, network: Given, layers: list[str], seed: int, one_layer: bool) -> _Probe:
     """Show the model one picture, which also downloads its weights while that is possible."""
     from neurotopo.models.extraction.extractor import Extractor
     from neurotopo.models.extraction.streaming import template_of
@@ -93,14 +150,22 @@ def _probe(network: Given, layers: list[str], seed: int, one_layer: bool) -> _Pr
     options: Given = network | {"layer": layers or None, "seed": seed, "device": "cpu"}
     blank = np.zeros((1, 64, 64), np.uint8)
     extractor = Extractor(images=blank, only_last_default=one_layer, **options)
-    start = time.perf_counter()
-    extractor.respond(extractor.first_input[None])
-    seconds = (time.perf_counter() - start) * min(n_threads(), 2)
+    seconds = extractor.recorder.seconds * min(n_threads(), 2)
     units = template_of(extractor)
     placed_on = [each for sheet in extractor.sheets.values() for each in sheet.placed_on]
     labels = fingerprint(units.isel(image=0, drop=True), digest(placed_on))
     size = extractor.first_input.shape[-1]
-    return _Probe(units, state_digest(extractor.module), labels, seconds, size)
+    return _Probe(
+        name,
+        network,
+        units,
+        state_digest(extractor.module),
+        labels,
+        seconds,
+        size,
+        placed_on,
+        len(extractor.network.layers),
+    )
 
 
 def _describe(data: Given, images: Any) -> tuple[str, int]:
@@ -109,11 +174,9 @@ def _describe(data: Given, images: Any) -> tuple[str, int]:
         return "", _N_GRATINGS
     pictures = _open_pictures(data, images)
     if isinstance(pictures, xr.DataArray):
-        return fingerprint(pictures), pictures.sizes["image"]
+        return fingerprint(pictures, pictures.attrs.get("source_files")), pictures.sizes["image"]
     paths = find_images(pictures) if isinstance(pictures, Path) else pictures
-    names = (path.relative_to(data["images"]).as_posix() for path in paths)
-    parts = (f"{n!a} {digest([path.read_bytes()])}" for n, path in zip(names, paths, strict=True))
-    return digest(parts), len(paths)
+    return files_digest(paths, Path(data["images"])), len(paths)
 
 
 def _open_pictures(data: Given, images: Any) -> xr.DataArray | list[Path] | Path:

@@ -1,5 +1,8 @@
 """Reading a study file, with every mistake reported by its key."""
 
+import os
+import reprlib
+from pathlib import Path
 from typing import Any, Self
 
 import pydantic
@@ -10,6 +13,7 @@ from neurotopo.study.analyses import ANALYSES
 from neurotopo.study.analyses.interface import Options
 from neurotopo.study.settings import Keys, Settings
 
+_MAX_BYTES, _MAX_DEPTH, _MAX_VALUES = 200_000, 20, 50_000
 _OPTIONS: dict[str, Any] = {
     key: (options | None, None)
     for analysis in ANALYSES
@@ -31,6 +35,22 @@ class _Analyses(_AnyAnalyses):
 
 class Study(Settings):
     analyses: _Analyses
+    _folder: Path = Path()
+
+    def as_text(self) -> str:
+        """With paths relative to the file. Cluster settings may hold account details, and go."""
+
+        def shown(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: shown(each) for key, each in value.items()}
+            return (
+                value.removeprefix(f"{self._folder}{os.sep}") if isinstance(value, str) else value
+            )
+
+        settings = shown(self.model_dump(exclude_none=True, exclude={"cluster"}))
+        return yaml.safe_dump(
+            settings, sort_keys=False, allow_unicode=True, default_flow_style=None
+        )
 
     @pydantic.model_validator(mode="after")
     def _has_the_brains_it_needs(self) -> Self:
@@ -43,6 +63,20 @@ class Study(Settings):
 
 
 class _Loader(yaml.SafeLoader):
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        _count_values(node, _MAX_VALUES)
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """YAML would let a repeated key replace the first, and read the key `no` as false."""
         seen = set()
@@ -67,11 +101,29 @@ def _number_or_time(loader: _Loader, node: yaml.ScalarNode) -> int | str:
 _Loader.add_constructor("tag:yaml.org,2002:int", _number_or_time)
 
 
-def read_study(path: PathLike) -> Study:
+def _count_values(node: Any, room: int) -> int:
+    """With aliases written out, which can make a few lines into billions of values."""
+    count = 1
+    for child in () if isinstance(node, yaml.ScalarNode) else node.value:
+        for each in child if isinstance(child, tuple) else [child]:
+            if (count := count + _count_values(each, room - count)) > room:
+                raise ValueError(f"it has more than {_MAX_VALUES:,} values, counting its aliases")
+    return count
+
+
+def read_study(path: PathLike, *, must_exist: bool = True) -> Study:
+    """Without `must_exist`, it may name files that are not there yet."""
     path = local_path(path)
+    if path.stat().st_size > _MAX_BYTES:
+        raise ValueError(f"{path.name} is no study file: those have at most {_MAX_BYTES:,} bytes.")
+    context = {"folder": path.parent.resolve(), "must_exist": must_exist}
     try:
         with path.open("rb") as file:
-            return Study.model_validate(yaml.load(file, _Loader), context={"folder": path.parent})
+            study = Study.model_validate(yaml.load(file, _Loader), context=context)
+        study._folder = path.parent.resolve()
+        return study
+    except RecursionError:
+        raise ValueError(f"{path.name} is not valid YAML: an alias contains itself") from None
     except pydantic.ValidationError as error:
         mistakes = "\n".join(f"  {_describe(mistake)}" for mistake in error.errors())
         raise ValueError(f"{path.name} has mistakes:\n{mistakes}") from None
@@ -85,5 +137,5 @@ def _describe(mistake: Any) -> str:
     if mistake["type"] == "model_type":
         text = "should be a section of keys and values"
     if mistake["type"] not in ("value_error", "missing"):
-        text += f", but is {mistake['input']!r}"
+        text += f", but is {reprlib.repr(mistake['input'])}"
     return f"{key}: {text}" if key else text

@@ -45,10 +45,11 @@ def measure_batch(
     stop: int,
     seed: int,
     memory: float | None = None,
+    device: str | None = None,
     **role: Any,
 ) -> xr.DataArray:
     """(replicate, metric, roi) values under one null. The first batch has the observed ones too."""
-    part = Role(**role), Budget.of(memory, None)
+    part = Role(**role), Budget.of(memory, device)
     (model,) = null_models(mapping, source, target, [name], seed, None, False, *part)
     indices = [*[None] * (start == 0), *range(start, int(min(stop, model.n_available(name))))]
     if not indices:  # a time series has run out of lags
@@ -56,7 +57,9 @@ def measure_batch(
     common = model.common_work(name)
     found = xr.concat([measure(model.replicate(name, i, common)) for i in indices], "replicate")
     numbers = [_OBSERVED if index is None else index for index in indices]
-    return found.assign_coords(replicate=numbers).rename("value")
+    return found.assign_coords(replicate=numbers, assumed=model.dependence.describe()).rename(
+        "value"
+    )
 
 
 def against_nulls(
@@ -75,4 +78,8 @@ def against_nulls(
     test["n_mappings"] = observed.count("member")
     found = test.drop_dims("replicate").to_dataframe(observed.dims[:-1]).reset_index()
     conditions = rows[["condition", *condition]].drop_duplicates()
-    return conditions.merge(found[found["n_mappings"] > 0]).drop(columns="condition")
+    assumed = rows.groupby("condition")["assumed"].agg(
+        lambda own: " | ".join(own.dropna().unique())
+    )
+    found = found[found["n_mappings"] > 0].join(assumed, on="condition")
+    return conditions.merge(found).drop(columns="condition")

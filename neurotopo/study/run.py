@@ -1,6 +1,5 @@
 """Running a study file: plan, do what is missing, report."""
 
-import shutil
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +12,11 @@ from neurotopo.runtime.resources import n_threads
 from neurotopo.store import StoreError
 from neurotopo.store.atomic import lock_or_refuse
 from neurotopo.store.seal import check_complete
-from neurotopo.study.engine.clusters import connected, queue_class
-from neurotopo.study.engine.scheduling import Outcome, execute
+from neurotopo.study.engine.clusters import connected, n_that_fit
+from neurotopo.study.engine.queues import queue_class
+from neurotopo.study.engine.scheduling import Outcome, execute, memory_of
 from neurotopo.study.engine.tasks import Plan, Task
-from neurotopo.study.engine.worker import discarding_damage
+from neurotopo.study.engine.worker import discarding_damage, remove
 from neurotopo.study.file import Study, read_study
 from neurotopo.study.report.page import write_report
 from neurotopo.study.responses import Responses
@@ -62,7 +62,7 @@ def run_study(
     plan = plan_study(settings)
     (out / "results/.locks").mkdir(parents=True, exist_ok=True)
     with lock_or_refuse(out / "results/.locks/run", f"Another run is using {out}"):
-        missing = [task for task in plan.tasks.values() if not _is_done(task, out, repair=True)]
+        missing = plan.missing(lambda task: is_done(task, out, repair=True))
         failed = _compute(missing, settings, out, workers, scheduler, progress) if missing else []
         n_skipped = sum(outcome.is_skipped for outcome in failed)
         failures = [(o.task.title, o.error) for o in failed if not o.is_skipped]
@@ -72,20 +72,24 @@ def run_study(
     return StudyRun(out / "index.html", n_computed, n_reused, n_skipped, failures)
 
 
-def plan_study(study: Study) -> Plan:
-    """Whatever can be found wrong before the work is found here."""
-    responses = Responses(study)
-    for options in study.chosen().values():
+def plan_study(study: Study, *, may_assume: bool = False) -> Plan:
+    """Whatever can be found wrong before the work is found here.
+
+    With `may_assume`, inputs that are not there yet get stand-ins, and the plan is for costing.
+    """
+    responses = Responses(study, may_assume=may_assume)
+    for name, options in study.chosen().items():
+        responses.plan.part = name
         options.plan(responses)
     return responses.plan
 
 
-def _is_done(task: Task, out: Path, *, repair: bool = False) -> bool:
+def is_done(task: Task, out: Path, *, repair: bool = False) -> bool:
     with suppress(StoreError, FileNotFoundError):
         if check_complete(task.store(out)):
             return True
     if repair:
-        shutil.rmtree(task.store(out), ignore_errors=True)  # damaged, as by a scratch disk's purge
+        remove(task.store(out))  # damaged, as by a scratch disk's purge
     return False
 
 
@@ -98,15 +102,18 @@ def _compute(
     show: bool,
 ) -> list[Outcome]:
     failed = []
-    n_workers = min(workers or n_threads(), len(tasks))
+    n_workers = n_that_fit(min(workers or n_threads(), len(tasks)), max(map(memory_of, tasks)))
     with (
-        connected(out, scheduler=scheduler, queue=study.cluster, n_workers=n_workers) as client,
+        connected(out, scheduler=scheduler, queue=study.cluster, n_workers=n_workers) as (
+            client,
+            watch,
+        ),
         progress_bar("Running", len(tasks), unit="task", show=show) as bar,
         (out / "tasks.log").open("a", encoding="utf-8", buffering=1) as log,
     ):
         if show and not client.nthreads():
             print("Waiting for workers.", file=sys.stderr)
-        for outcome in execute(tasks, client, out):
+        for outcome in execute(tasks, client, out, watch):
             import_module("matplotlib.pyplot")  # slow, so do it while waiting
             bar.update(outcome is not None)
             if outcome is not None:
@@ -115,33 +122,3 @@ def _compute(
                 if outcome.error:
                     failed.append(outcome)
     return failed
-
-
-def dry_run(study: PathLike, out: PathLike | None) -> str:
-    """Every task with its memory and rough time. Nothing is computed or written to `out`."""
-    settings = read_study(study)
-    if settings.cluster:
-        queue_class(settings.cluster)
-    plan = plan_study(settings)
-    done = {t for t in plan.tasks.values() if out is not None and _is_done(t, local_path(out))}
-    lines = [f"{'':<6}{'memory':>9}{'time':>10}  task"]
-    for task in plan.tasks.values():
-        memory, seconds, _ = task.cost
-        state = "done" if task in done else "to do"
-        lines.append(
-            f"{state:<6}{max(memory / 1e9, 0.1):>6.1f} GB{_duration(seconds):>10}  {task.title}"
-        )
-    costs = [task.cost for task in plan.tasks.values() if task not in done]
-    lines.append(
-        f"\n{len(costs):,} of {len(plan.tasks):,} tasks to do: roughly "
-        f"{_duration(sum(cost.seconds for cost in costs))} of one core, "
-        f"{sum(cost.disk for cost in costs) / 1e9:,.1f} GB of disk, and at most "
-        f"{max((cost.memory for cost in costs), default=0) / 1e9:.1f} GB of memory for one task."
-    )
-    return "\n".join(lines)
-
-
-def _duration(seconds: float) -> str:
-    if seconds >= 5400:
-        return f"{seconds / 3600:,.1f} h"
-    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.1f} s"

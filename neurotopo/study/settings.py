@@ -26,7 +26,7 @@ def _beside_file(text: str, info: ValidationInfo) -> str:
     if "://" in text or text in ("pretrained", "untrained"):
         return text
     path = (info.context or {}).get("folder", Path()) / Path(text).expanduser()
-    if info.context and not path.exists():
+    if info.context and info.context["must_exist"] and not path.exists():
         raise ValueError(f"there is nothing at {path}")
     return str(path)
 
@@ -52,6 +52,7 @@ def each_once(values: list) -> list:
 
 
 Given = dict[str, Any]  # a section of the study file, as a task's parameter
+Replicates = Annotated[int, Field(ge=0, le=10_000)]
 Place = Annotated[str, AfterValidator(_beside_file)]
 Names = Annotated[list[str], BeforeValidator(one_or_more), AfterValidator(each_once)]
 Numbers = Annotated[list[PositiveInt], BeforeValidator(_no_range), AfterValidator(each_once)]
@@ -76,6 +77,7 @@ class Keys(BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=
             )
 
 
+_MAX_SIMULATED = 100
 _OWN_KINDS = {
     "stores": {"stores", "images", "serial"},
     "simulated": {"subjects", "hemi", "n_images"},
@@ -92,7 +94,7 @@ class _CommonData(Keys):
     stores: dict[str, Place] | None = None
     images: Place | None = None
     serial: bool | None = None
-    n_images: PositiveInt | None = None
+    n_images: Annotated[int, Field(gt=0, le=20_000)] | None = None
 
 
 _READERS_OPTIONS: dict[str, Any] = {
@@ -113,6 +115,11 @@ class Data(_AnyData):
             raise ValueError(
                 f"kind: {self.kind} needs the key {min(keys & {'subjects', 'stores'})}"
             )
+        if self.kind == "simulated" and max(self.subjects) > _MAX_SIMULATED:
+            raise ValueError(
+                f"simulated subjects are numbered from 1 to {_MAX_SIMULATED}, but subjects has "
+                f"{max(self.subjects)}"
+            )
         return self
 
     def subject_names(self) -> list[int | str]:
@@ -122,7 +129,7 @@ class Data(_AnyData):
 class Simulation(Keys):
     topographic: bool = True
     related: bool = True  # whether it saw the same images as the simulated brains
-    n_units: PositiveInt = 2_500
+    n_units: Annotated[int, Field(gt=0, le=50_000)] = 2_500
 
 
 class Network(Keys):
@@ -156,12 +163,12 @@ class Prior(Keys):
     brain_radius: PositiveFloat | None = None
     sheet_radius: PositiveFloat | None = None
     cutoff: PositiveFloat = 2**0.5
-    max_iter: NonNegativeInt = 25
+    max_iter: Annotated[int, Field(ge=0, le=10_000)] = 25
 
 
 class Cluster(Keys):
     kind: Literal["slurm", "pbs", "sge", "lsf", "htcondor", "oar", "moab"]
-    jobs: PositiveInt
+    jobs: Annotated[int, Field(gt=0, le=10_000)]
     options: dict[str, Any]
 
 
@@ -174,8 +181,9 @@ class Settings(Keys):
     networks: dict[str, Network] = Field(default={})
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     held_out: Literal["random", "last"] | None = None
-    n_splits: PositiveInt = 1
+    n_splits: Annotated[int, Field(gt=0, le=100)] = 1
     paper_tests: bool = False
+    map_on_gpu: bool = False
     prior: Prior = Prior()
     cluster: Cluster | None = None
 
@@ -209,6 +217,12 @@ class Settings(Keys):
         if not (chosen := self.chosen_networks(names, f"{analysis}.networks")):
             raise ValueError(f"{analysis}: needs at least one network under networks")
         return chosen
+
+
+def without_paths(given: Given) -> Given:
+    """A result is named after the contents of the files that it reads, wherever they lie."""
+    places = ("root", "atlas", "store", "images", "activations", "weights", "positions")
+    return {key: value for key, value in given.items() if key not in places}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import xarray as xr
 from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.independence.splits import hold_out, require_apart
 from neurotopo.schema.responses import MIN_IMAGES, image_order, same_images
-from neurotopo.study.engine.tasks import Task
+from neurotopo.study.engine.tasks import Task, job
 from neurotopo.study.responses import Responses, Subject
 
 
@@ -46,6 +46,7 @@ def plan_splits(responses: Responses, subject: Subject | None = None) -> list[Ta
     return tasks
 
 
+@job(revision=1)
 def split(fit: list, test: list, serial: bool) -> xr.DataArray:
     """Frames in a gap between the two are absent."""
     is_test = np.repeat([False, True], [len(fit), len(test)])

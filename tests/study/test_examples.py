@@ -12,7 +12,8 @@ from browsing import browsing
 from trees import write_nsd, write_vim1
 
 import neurotopo as nt
-from neurotopo.study.analyses.mappings import mapping
+from neurotopo.study.analyses.mappings.work import mapping
+from neurotopo.study.dry_run import dry_run
 from neurotopo.study.file import read_study
 from neurotopo.study.run import plan_study
 
@@ -41,6 +42,18 @@ def test_finzi_in_full_plans_the_papers_tasks(tmp_path, monkeypatch):
     assert len({(r.tags.get("objective"), r.tags.get("alpha")) for r in plan.of_job(mapping)}) == 15
     counts = Counter(result.task.job.__name__ for result in plan.results)
     assert (counts["competition"], counts["encoding"], counts["null"]) == (24, 16 * 8, 224 * 2 * 10)
+    shown = Counter(
+        (task.title.split(" to ")[1], *task.parameters["layers"], image)
+        for task in plan.tasks.values()
+        if task.job.__name__ == "extract"
+        for image in task.parameters["images"]
+    )
+    assert set(shown.values()) == {1}, "no picture is shown twice, whoever saw it"
+
+
+def test_finzi_can_be_costed_before_its_data_and_networks_are_there():
+    listing = dry_run(EXAMPLES / "finzi2022.yaml", None)
+    assert "networks.simclr-0.25: an untrained tdann" in listing and "subject 8:" in listing
 
 
 def test_finzi_runs(tmp_path, monkeypatch):
@@ -62,9 +75,6 @@ def test_finzi_runs(tmp_path, monkeypatch):
     analyses["competition"]["null_replicates"] = 0
     analyses["model_to_brain"] = {"networks": kept, "null_replicates": 1}
     analyses["encoding"] = {"networks": ["objects", *kept], "n_components": 4}
-    monkeypatch.setattr(
-        "neurotopo.plot.cortex.viewer.export_viewer", lambda _, path, **__: path.mkdir()
-    )
     result = nt.run_study(written(study, tmp_path), tmp_path / "out", workers=2)
     assert not result.failures
 
@@ -87,7 +97,11 @@ def test_finzi_runs(tmp_path, monkeypatch):
     assert {"objective:alpha", "roi:role", "trained − untrained"} <= set(
         tables["statistics"].effect
     )
-    assert len(list((tmp_path / "out/figures").iterdir())) == 20
+    kinds = Counter(path.suffix for path in (tmp_path / "out/figures").iterdir())
+    assert kinds[".png"] == kinds[".pdf"] == kinds[".csv"] >= 20
+    assert set(tables["answers"].verdict[: len(kept)]) == {
+        "Cannot tell: 1 null replicates are too few for p ≤ 0.05"
+    }
 
 
 def test_gopnarayan_runs_and_users_text_stays_text(tmp_path, monkeypatch):

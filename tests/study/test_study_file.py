@@ -1,18 +1,26 @@
+import os
+
 import numpy as np
 import pytest
 import xarray as xr
 import yaml
+import zarr
+from PIL import Image
 from unrelated import subjects
 
 import neurotopo as nt
 from neurotopo.commands.demo import STUDY_FILE
+from neurotopo.study.analyses.encoding import encoding
+from neurotopo.study.dry_run import dry_run
 from neurotopo.study.file import read_study
-from neurotopo.study.run import dry_run, plan_study
+from neurotopo.study.run import plan_study
 from neurotopo.study.splits import split
 
 DATA = "data: {kind: simulated, subjects: [1, 2], n_images: 30}\n"
 BRAINS = "analyses: {brain_to_brain: }\n"
 SHEET = "networks: {m: {simulated: {n_units: 100}}}\n"
+
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 10))
 
 
 def write(folder, text):
@@ -49,6 +57,12 @@ def write(folder, text):
             "brain_to_brain: needs two or more subjects",
         ),
         (BRAINS, "data: is missing"),
+        pytest.param("title: " + "[" * 2000 + "]" * 2000, "nested more than 20 deep", id="deep"),
+        pytest.param(ALIASES, "more than 50,000 values", id="aliases"),
+        pytest.param("#" * 300_000, "at most 200,000 bytes", id="long"),
+        ("title: &a [*a]", "alias contains itself"),
+        (DATA + "analyses: {brain_to_brain: {null_replicates: 100000000}}", "equal to 10000"),
+        (DATA.replace("[1,", "[100307,") + BRAINS, "numbered from 1 to 100, but .* 100307"),
         (DATA + SHEET + "analyses: {model_to_brain: }", r"units of 'm'.*Try prior\.sheet_radius="),
         (DATA + BRAINS + DATA, "line 3 repeats the key 'data'"),
         (DATA + "analyses:\n\tbrain_to_brain:", "not valid YAML"),
@@ -116,11 +130,53 @@ def test_keys_follow_inputs_and_parameters_but_not_names(tmp_path):
     assert jobs(keys() - before) == {"activations", "mapping", "measure", "null"}
 
 
-def test_a_dry_run_lists_tasks_and_writes_nothing(tmp_path):
-    listing = dry_run(write(tmp_path, DATA + BRAINS), tmp_path / "out")
+def test_what_is_edited_in_place_is_read_again_and_a_revision_repeats_only_its_job(
+    tmp_path, monkeypatch
+):
+    pytest.importorskip("torch")
+    nt.save(nt.simulate(n_subjects=1, n_images=20), tmp_path / "s.zarr")
+    (tmp_path / "pictures").mkdir()
+    for number in range(20):
+        Image.new("RGB", (8, 8), number).save(picture := tmp_path / f"pictures/{number}.bmp")
+    text = "data: {kind: stores, stores: {1: s.zarr}, images: pictures}\nanalyses: {encoding: }\n"
+    text += "networks: {m: {model: timm/test_resnet, weights: untrained, layer: fc}}"
+    path, seen = write(tmp_path, text), set()
+
+    def new_jobs():
+        new = set(plan_study(read_study(path)).tasks) - seen
+        seen.update(new)
+        return {key.split("-")[0] for key in new}
+
+    new_jobs()
+    zarr.open_array(tmp_path / "s.zarr/data_array")[1000, 0, 0] = 5
+    assert new_jobs() == {"brain", "census", "encoding"}
+    before = picture.stat()
+    Image.new("RGB", (8, 8), "red").save(picture)
+    os.utime(picture, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert new_jobs() == {"extract", "encoding"}
+    nt.save(nt.load(tmp_path / "s.zarr").compute(), tmp_path / "s.zarr", overwrite=True)
+    monkeypatch.setattr(encoding, "revision", 2)
+    assert new_jobs() == {"encoding"}
+
+
+def test_a_dry_run_gives_subtotals_and_writes_nothing(tmp_path):
+    listing = dry_run(path := write(tmp_path, DATA + BRAINS), tmp_path / "out")
+    assert "brain_to_brain 89 of 89" in " ".join(listing.split()) and len(listing.splitlines()) < 8
+    listing = dry_run(path, tmp_path / "out", tasks=True)
     assert listing.count(" s  map subject") == 4
     assert listing.count("images nulls 90 to 98") == 4
     assert not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_costs_what_is_not_there_yet_and_says_so(tmp_path):
+    text = "data: {kind: nsd, subjects: [1, 3], hemi: rh, min_repeats: 3, root: later}\n"
+    text += "networks: {m: {activations: later.zarr}}\n"
+    path = write(tmp_path, text + "analyses: {model_to_brain: , similarity: {labels: later.csv}}")
+    listing = dry_run(path, None)
+    assert "subject 3: 19,165 voxels and 6,234 images" in listing
+    assert "networks.m: one layer of 25,088 units" in listing and " h " in listing
+    with pytest.raises(ValueError, match="there is nothing at"):
+        nt.run_study(path, tmp_path / "out")
 
 
 def test_a_folder_of_someone_elses_is_not_overwritten(tmp_path):
@@ -145,7 +201,7 @@ def test_only_what_may_be_a_time_series_holds_out_its_end(tmp_path, pictures, op
 
 
 def test_the_demo_has_both_kinds_of_mapping_and_their_nulls():
-    listing = dry_run(STUDY_FILE, None)
+    listing = dry_run(STUDY_FILE, None, tasks=True)
     assert "map subject 2 to subject 1" in listing
     assert "positions nulls 10 to 18 of subject 3 to topographic" in listing
 
@@ -164,7 +220,7 @@ def test_labels_that_count_from_one_are_refused_as_by_category_contrast(tmp_path
     text = DATA + "analyses:\n  similarity:\n    labels: labels.csv\n"
     with pytest.raises(ValueError, match=r"1 of the 30 labels match no image.*drop_unseen"):
         dry_run(write(tmp_path, text), None)
-    assert "category contrast" in dry_run(write(tmp_path, text + "    drop_unseen: true"), None)
+    assert "similarity" in dry_run(write(tmp_path, text + "    drop_unseen: true"), None)
 
 
 def test_a_time_series_is_never_split_at_random(tmp_path):

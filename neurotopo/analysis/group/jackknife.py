@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import stdtrit
+
+from neurotopo.schema.options import require_choice
 
 SOURCE, SEED = "source_subject", "training_seed"
 REPLICATES = ("subject", SOURCE, SEED)
@@ -118,3 +121,10 @@ def combined_error(samples: Sequence[np.ndarray]) -> tuple[float, float, float]:
 
 def satterthwaite(variances: np.ndarray, dfs: Sequence[float]) -> float:
     return dfs[0] if len(dfs) == 1 else variances.sum() ** 2 / np.sum(variances**2 / dfs)
+
+
+def mean_and_margin(values: xr.DataArray, error: str = "ci") -> tuple[xr.DataArray, xr.DataArray]:
+    """The mean, and half the width of its 95% confidence interval ("ci") or its SE ("se")."""
+    require_choice("error", error, ("se", "ci"))
+    mean, se, df = mean_and_error(values)
+    return mean, se if error == "se" else se * stdtrit(df.where(df > 0).values, 0.975)

@@ -13,6 +13,7 @@ from neurotopo.datasets.files.parsing import reading
 from neurotopo.datasets.lazy import chosen_images, lazy_pictures
 from neurotopo.datasets.roots import Root, any_root
 from neurotopo.runtime.paths import PathLike
+from neurotopo.store.digests import short_digest
 
 
 def nsd_pictures(
@@ -23,7 +24,9 @@ def nsd_pictures(
         n_images = len(contents["imgBrick"])
     labels = chosen_images(images, np.arange(n_images))
     version = place.url(file), place.fs.ukey(place.path(file))
-    return lazy_pictures(partial(_read_brick, place, file), labels, labels, version)
+    pictures = lazy_pictures(partial(_read_brick, place, file), labels, labels, version)
+    details = place.fs.info(place.path(file))
+    return pictures.assign_attrs(source_files=short_digest(details["size"], details.get("mtime")))
 
 
 def _open(root: Root, file: str) -> Any:

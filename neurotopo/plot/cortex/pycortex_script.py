@@ -16,15 +16,13 @@ def vertex_image(cortex: Any, subject: str, *, n_vertices: int, height: int) -> 
     np.savez_compressed("vertex_image.npz", vertex=vertex, extent=extent)
 
 
-def static_viewer(cortex: Any, subject: str, *, layers: list[str]) -> None:
-    """Each layer's (vertex, 4) uint8 colours are in a file of its name."""
-    views = {}
-    for name in layers:
-        red, green, blue, alpha = np.load(f"{name}.npy").T
-        views[name] = cortex.VertexRGB(red, green, blue, subject=subject, alpha=alpha)
+def static_viewer(cortex: Any, subject: str, *, n_vertices: int) -> None:
+    """Its one layer has each vertex's number as its colour, which tells the page their order."""
+    red, green, blue, _ = np.arange(n_vertices, dtype="<u4").view(np.uint8).reshape(-1, 4).T.copy()
+    opaque = np.full(n_vertices, 255, np.uint8)
     cortex.webgl.make_static(
         "viewer",
-        cortex.Dataset(**views),
+        cortex.Dataset(numbers=cortex.VertexRGB(red, green, blue, subject=subject, alpha=opaque)),
         overlays_visible=(),
         labels_visible=(),
         curvature_brightness=0.7,

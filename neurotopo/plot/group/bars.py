@@ -4,11 +4,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
-from matplotlib.patches import Patch
-from scipy import stats
 
-from neurotopo.analysis.group.jackknife import mean_and_error
+from neurotopo.analysis.group.jackknife import mean_and_margin
 from neurotopo.plot.group.series import (
     finish,
     of_region,
@@ -115,24 +112,26 @@ def _by_region(scores: xr.DataArray, summary: str, name: str) -> xr.DataArray:
 def _bars(values: xr.DataArray, scale: float, ax: Axes | None) -> tuple[Axes, dict[str, Artist]]:
     series = split_series(values, "values", needs=["roi"])
     regions = [str(name) for name in values["roi"].values]
-    colors = np.array([to_rgb(color) for color in region_colors(regions).values()])
-    ax = axes_or_new(ax, (min(14, 3.8 + 0.45 * len(regions) * len(series)), 3.6))
+    colors = region_colors(list(series))
+    ax = axes_or_new(ax, (min(9, 4.2 + 0.4 * len(regions) * len(series)), 3.4))
     width = _GROUP_WIDTH / len(series)
     legend: dict[str, Artist] = {}
     for number, (label, own) in enumerate(series.items()):
-        mean, se, df = mean_and_error(scale * own)
+        mean, margin = mean_and_margin(scale * own)
         own = scale * subject_means(own).transpose("roi", "subject")
         centres = np.arange(len(regions)) + width * (number + 0.5) - _GROUP_WIDTH / 2
-        strength = 0.25 + 0.75 * (number + 1) / len(series)
-        ax.bar(centres, mean, 0.92 * width, color=1 - strength * (1 - colors))
-        margin = se.values * stats.t.ppf(0.975, df.values)
-        ax.errorbar(centres, mean.values, margin, fmt="none", color="black", zorder=4)
+        # One series is coloured by region. Several have a colour each, which the legend shows.
+        color = list(region_colors(regions).values()) if len(series) == 1 else colors[label]
+        bars = ax.bar(centres, mean, 0.92 * width, color=color)
+        ax.errorbar(centres, mean.values, margin.values, fmt="none", color="black", zorder=4)
         spread = np.linspace(-0.35, 0.35, own.sizes["subject"] + 2)[1:-1] * width
         dots = (centres[:, None] + spread).ravel(), own.values.ravel()
         ax.scatter(*dots, s=12, color="white", edgecolors="0.15", linewidths=0.7, zorder=3)
         for centre in centres[np.isnan(mean.values)]:
             ax.text(centre, 0, " no value", rotation=90, ha="center", va="bottom", color="0.4")
-        legend[label] = Patch(color=str(1 - 0.7 * strength))
-    ax.set_xticks(range(len(regions)), map(as_text, regions), rotation=90 * (len(regions) > 6))
+        legend |= {label: bars[0]} if len(series) > 1 else {}
+    is_crowded = len(regions) * max(map(len, regions)) > 40
+    ax.set_xticks(range(len(regions)), map(as_text, regions), rotation=90 * is_crowded)
     ax.set_xlim(-0.6, len(regions) - 0.4)
+    ax.set_title(as_text(label) if len(series) == 1 else "")
     return ax, legend

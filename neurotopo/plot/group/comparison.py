@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from neurotopo.plot.group.series import finish
-from neurotopo.plot.style import as_text, note_simulation, panel_grid, region_colors
+from neurotopo.plot.style import as_text, note_simulation, region_colors, wrapped_panels
 
 _SCORES = {
     "soft_match": "Held-out r, soft matching",
@@ -34,11 +34,7 @@ def plot_comparison(table: xr.Dataset, *, axes: Sequence[Axes] | None = None) ->
     panels = [table] if by is None else [table.isel({by: k}) for k in range(table.sizes[by])]
     if axes is None:
         n_columns, height = min(len(panels), 3), 1.5 + 0.42 * table.sizes[dim]
-        size = 3.6 + 3.4 / n_columns, height
-        grid = panel_grid(-(-len(panels) // n_columns), n_columns, size, sharey=True).ravel()
-        axes = list(grid[: len(panels)])
-        for unused in grid[len(panels) :]:
-            unused.remove()
+        axes = wrapped_panels(len(panels), n_columns, (2.3 + 3 / n_columns, height), sharey=True)
     elif len(axes := list(np.ravel(axes))) != len(panels):  # type: ignore[arg-type]
         raise ValueError(f"axes must be one for each of {len(panels)} panels, not {len(axes)}.")
     legend: dict[str, Artist] = {}

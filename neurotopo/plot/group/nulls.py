@@ -12,6 +12,7 @@ from neurotopo.analysis.group.jackknife import REPLICATES, mean_and_error
 from neurotopo.plot.group.series import (
     METRIC_LABELS,
     finish,
+    legend_panel,
     null_bounds,
     of_region,
     region_panels,
@@ -46,7 +47,7 @@ def plot_against_null(
         raise ValueError(f"null is on {tuple(bounds.dims)}. Select the part for these values.")
     bounds = bounds.reindex({dim: values[dim].values for dim in further if dim in bounds.dims})
     regions, name = values["roi"].values.tolist(), str(values.name or "Metric")
-    axes = region_panels(axes, regions, (3.6, 1.5 + 0.34 * len(series)), sharex=True)
+    axes = region_panels(axes, regions, (2.1, 1.5 + 0.34 * len(series)), sharex=True)
     legend: dict[str, Artist] = {}
     for ax, roi, color in zip(axes, regions, region_colors(regions).values(), strict=True):
         rows = np.arange(len(series))
@@ -68,7 +69,10 @@ def plot_against_null(
             len(series) - 0.5 + 0.5 * is_simulated(values, bounds), -0.5
         )  # room for the mark
         finish(
-            ax, legend if ax is axes[-1] else {}, title=roi, xlabel=METRIC_LABELS.get(name, name)
+            ax,
+            legend if ax is legend_panel(axes) else {},
+            title=roi,
+            xlabel=METRIC_LABELS.get(name, name),
         )
         note_simulation(ax, values, bounds)
     return list(axes)

@@ -8,13 +8,15 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from neurotopo.analysis.group.jackknife import REPLICATES
-from neurotopo.plot.style import as_text, panel_grid
+from neurotopo.plot.style import as_text, wrapped_panels
 from neurotopo.schema.options import examples
 
+_PANELS_IN_A_ROW, _LEGEND_WIDTH = 3, 2.0
 METRIC_LABELS = {
     "entropy": "Entropy / shuffled",
     "ripley_k": "Ripley’s K / shuffled",
     "n_clusters": "Clusters",
+    "r": "Held-out r",
     "r_normalized": "Held-out r / noise ceiling",
 }
 
@@ -78,10 +80,17 @@ def region_panels(
     axes: Sequence[Axes] | None, regions: list, size: tuple[float, float], **options: Any
 ) -> Sequence[Axes]:
     if axes is None:
-        return panel_grid(1, len(regions), size, sharey=True, **options)[0]
+        n_columns = min(len(regions), _PANELS_IN_A_ROW)
+        size = size[0] + _LEGEND_WIDTH / n_columns, size[1]
+        return wrapped_panels(len(regions), n_columns, size, sharey=True, **options)
     if len(axes) != len(regions):
         raise ValueError(f"axes must be one for each of {len(regions)} regions, not {len(axes)}.")
     return axes
+
+
+def legend_panel(axes: Sequence[Axes]) -> Axes:
+    """The last of the first row."""
+    return max(axes, key=lambda ax: (round(ax.get_position().y1, 2), ax.get_position().x1))
 
 
 def null_bounds(null: xr.Dataset) -> xr.Dataset:

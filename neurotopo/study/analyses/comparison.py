@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
@@ -11,10 +12,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 import neurotopo as nt
 from neurotopo.study.analyses.encoding import fit_cost
 from neurotopo.study.analyses.interface import Analysis, Options
-from neurotopo.study.analyses.mappings import mapping_cost
-from neurotopo.study.engine.tasks import Cost, Task
-from neurotopo.study.report.parts import Picture, Section
-from neurotopo.study.report.results import Results
+from neurotopo.study.analyses.mappings.work import mapping_cost
+from neurotopo.study.engine.tasks import Cost, Task, job
+from neurotopo.study.report.parts import (
+    LEVEL,
+    Answer,
+    Picture,
+    Section,
+    deciding,
+    listed,
+    with_interval,
+)
+from neurotopo.study.report.results import Results, where
 from neurotopo.study.responses import Responses
 from neurotopo.study.settings import Names, Settings, blaming, each_once, one_or_more
 from neurotopo.study.splits import only_images, plan_splits
@@ -63,6 +72,7 @@ class Comparison(Options):
             responses.plan.add(task, {"method": method})
 
 
+@job(revision=1)
 def comparison(
     networks: list[xr.DataArray],
     brains: list[xr.DataArray],
@@ -89,15 +99,55 @@ def _report(_: Settings, results: Results, **__: Comparison) -> Iterator[Section
         "Each network or layer is scored against each subject’s regions, on the images that all "
         "saw. Intervals and tests come from drawing both the images and the subjects anew, so they "
         "hold for other images and other people. With one subject, they are over images alone.",
-        tables={"Scores, with their 95% intervals": scores},
+        answers=list(_answers(scores, differences)),
         files={"comparison": scores, "comparison_differences": differences},
     )
     if len(differences):
-        section.tables["Differences; “p corrected” allows for all of a method’s rows"] = differences
-    caption = "Brackets join the networks that differ."
-    for _tags, table in results.each(comparison):
-        section.pictures.append(Picture(caption, partial(nt.plot_comparison, table)))
+        section.tables["Differences; p_corrected allows for all of a method’s rows"] = (
+            differences.drop(columns="p")
+        )
+    for tags, table in results.each(comparison):
+        caption = (
+            f"Scores by {tags['method']}, with 95% intervals. Brackets join networks that differ."
+        )
+        numbers = where(scores, **tags)[["roi", "network", *_SCORES]]
+        table = table.sel(roi=numbers["roi"].unique().tolist())
+        section.pictures.append(Picture(caption, partial(nt.plot_comparison, table), numbers))
     yield section
+
+
+def _answers(scores: pd.DataFrame, differences: pd.DataFrame) -> Iterator[Answer]:
+    question = "Which network fits the brains better?"
+    for (method, network), own in scores.groupby(["method", "network"], sort=False):
+        name, rows = f"{network} ({method})", _against_the_others(differences, method, network)
+        if rows.empty:
+            best = own.iloc[own["score"].fillna(-1).argmax()]
+            effect = with_interval(f"its score in {best['roi']}", *best[["score", "low", "high"]])
+            yield Answer(question, name, "It has no rival with an interval", effect)
+            continue
+        differs = rows[rows["p_corrected"] <= LEVEL]
+        ways = differs.groupby([np.where(differs["difference"] > 0, "better", "worse"), "rival"])
+        found = "; ".join(f"{way} than {rival} in {listed(r['roi'])}" for (way, rival), r in ways)
+        best = deciding(rows, rows["difference"].abs())
+        what = f"its lead over {best['rival']} in {best['roi']}"
+        effect = with_interval(what, *best[_DIFFERENCES[:3]])
+        verdict = f"It is {found}" if found else "No evidence that it differs from another"
+        yield Answer(question, name, verdict, effect, best["p_corrected"])
+
+
+def _against_the_others(differences: pd.DataFrame, method: Any, network: Any) -> pd.DataFrame:
+    if differences.empty:
+        return differences
+    ahead, behind = (
+        where(differences, method=method, **{k: network}) for k in ("network", "other_network")
+    )
+    flipped = behind.assign(
+        difference=-behind["difference"],
+        difference_low=-behind["difference_high"],
+        difference_high=-behind["difference_low"],
+    )
+    rows = [ahead.assign(rival=ahead["other_network"]), flipped.assign(rival=behind["network"])]
+    return pd.concat(rows).dropna(subset="p_corrected")
 
 
 def _differences(table: xr.Dataset) -> pd.DataFrame:

@@ -5,28 +5,46 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 import neurotopo as nt
 from neurotopo.schema.options import require_choice
 from neurotopo.study.analyses.interface import Analysis, Options
-from neurotopo.study.analyses.mappings import mapping_cost
-from neurotopo.study.engine.tasks import Cost, Task
+from neurotopo.study.analyses.mappings.work import mapping_cost
+from neurotopo.study.engine.tasks import Cost, Task, job
 from neurotopo.study.nulls import against_nulls, batches, measure_batch, sharing_a_scramble
-from neurotopo.study.report.parts import NO_NULLS, Picture, Section
+from neurotopo.study.report.parts import (
+    LEVEL,
+    NO_NULLS,
+    UNTESTED,
+    Answer,
+    Picture,
+    Section,
+    against_null,
+    deciding,
+    listed,
+    means_of,
+)
 from neurotopo.study.report.results import Results, as_array, where
 from neurotopo.study.responses import Responses
-from neurotopo.study.settings import Settings, blaming
+from neurotopo.study.settings import Replicates, Settings, blaming
 from neurotopo.study.splits import only_images, plan_splits
+
+_WITH_A_CHOICE = "There are more units than voxels, so a network that suits them better wins more."
+_WITHOUT_A_CHOICE = (
+    "There are no more units than voxels, as in the paper. Each network then wins an equal share "
+    "overall, and only differences between regions mean anything."
+)
 
 
 class Competition(Options):
     pools: Annotated[dict[str, Annotated[dict[str, str], Field(min_length=2)]], Field(min_length=1)]
     hypothesis: dict[str, str] = Field(default={})
     n_units: PositiveInt | None = None
-    null_replicates: NonNegativeInt = 99
+    null_replicates: Replicates = 99
 
     @model_validator(mode="after")
     def _has_the_same_roles(self) -> Self:
@@ -73,6 +91,7 @@ class Competition(Options):
                 responses.plan.add(task, tags | {"null": "images"})
 
 
+@job(revision=1)
 def competition(
     brain: xr.DataArray, networks: list, split: xr.DataArray, roles: list[str], **options: Any
 ) -> xr.Dataset:
@@ -80,6 +99,7 @@ def competition(
     return nt.compete(fitted, only_images(brain, ~split), progress=False, **options)
 
 
+@job(revision=1)
 def competition_null(
     mapping: xr.Dataset,
     brain: xr.DataArray,
@@ -106,30 +126,26 @@ def _report(_: Settings, results: Results, competition: Competition) -> Iterator
         return
     tested = against_nulls(results.table(competition_null), ["pool"], "two-sided")
     tested = tested.rename(columns={"metric": "role"})
+    has_choice = _has_spare_units(results)
     section = Section(
         "competition",
         "Task competition",
-        "Equal samples of several networks’ units compete for each subject’s voxels. Unless "
-        "n_units is raised, there are as many units as voxels, as in the paper. Each network then "
-        "wins an equal share overall, and only differences between regions mean anything. "
-        "What a network shares with these images by chance, it shares in every subject. So shares "
-        "are tested only against competitions with the images re-paired." + NO_NULLS * tested.empty,
-        [
-            Picture(
-                "The share of each region that goes to each network: mean ± SE.",
-                partial(_draw_shares, shares),
-            ),
-            Picture(
-                "The network that each vertex took.",
-                partial(_draw_map, results),
-                needs_pycortex=True,
-            ),
-        ],
+        "Equal samples of several networks’ units compete for each subject’s voxels. "
+        + (_WITH_A_CHOICE if has_choice else _WITHOUT_A_CHOICE)
+        + " What a network shares with these images by chance, it shares in every subject. So "
+        "shares are tested only against competitions with the images re-paired."
+        + NO_NULLS
+        * tested.empty,
+        list(_pictures(shares, results)),
+        answers=list(_answers(shares, tested, competition)),
         files={"competition": shares, "competition_nulls": tested},
+        nulls=tested,
     )
     if len(tested):
-        caption = "Mean shares against that null; “p corrected” allows for all the rows."
-        section.tables[caption] = tested.drop(columns=["null", "n_mappings"])
+        caption = "Mean shares against that null, two-sided; p_corrected allows for all the rows."
+        section.tables[caption] = tested[
+            ["pool", "role", "roi", "observed", "low", "high", "z", "p_corrected"]
+        ]
     first = next(iter(competition.pools))
     chosen = shares[shares["role"] == shares["roi"].map(competition.hypothesis)]
     section.beside_streams(
@@ -152,25 +168,47 @@ def _shares(results: Results) -> pd.DataFrame:
     return results.table(competition, lambda m: nt.network_shares(m).rename(network="role"))
 
 
-def _draw_shares(table: pd.DataFrame) -> Any:
-    from neurotopo.plot.style import as_text, panel_grid
-
-    size = 2.4 + 1.1 * table["role"].nunique(), 1.2 + 0.6 * table["roi"].nunique()
-    axes = panel_grid(1, table["pool"].nunique(), size)
-    for ax, (pool, rows) in zip(axes.flat, table.groupby("pool", sort=False), strict=True):
-        values = as_array(rows, ["roi", "role", "subject"], "share").rename(role="network")
-        nt.plot_shares(values, ax=ax).set_title(as_text(pool))
-    return axes
+def _has_spare_units(results: Results) -> bool:
+    return any(own.sizes["target"] > own.sizes["source"] for _, own in results.each(competition))
 
 
-def _draw_map(results: Results) -> Any:
-    from neurotopo.plot.style import as_text
+def _answers(shares: pd.DataFrame, tested: pd.DataFrame, options: Competition) -> Iterator[Answer]:
+    question = "Does a network win more of a region than by chance?"
+    for (pool, role), own in shares.groupby(["pool", "role"], sort=False):
+        name = f"{role} (in the pool “{pool}”)" if len(options.pools) > 1 else str(role)
+        name = (
+            name
+            if (network := options.pools[str(pool)][str(role)]) == role
+            else f"{network}, as {name}"
+        )
+        if tested.empty or (nulls := where(tested, pool=pool, role=role)).empty:
+            yield Answer(question, name, UNTESTED, f"share is {100 * own['share'].mean():.3g}%")
+            continue
+        best, differs = deciding(nulls, nulls["z"].abs()), nulls[nulls["p_corrected"] <= LEVEL]
+        ways = differs.groupby(np.where(differs["observed"] > differs["null_mean"], "more", "less"))
+        found = "; ".join(f"{way} of {listed(rows['roi'])}" for way, rows in [*ways][::-1])
+        effect = against_null("share", best, 100, "%")
+        no = "No evidence that it does"
+        yield Answer.tested(question, name, best, effect, yes=f"It wins {found}", no=no, sides=2)
 
-    for tags, mapping in results.each(competition):
-        if "source_surface" in mapping.coords:
-            ax = nt.plot_flatmap(mapping, "network", opacity=False)
-            return ax.set_title(as_text(f"Pool {tags['pool']}, subject {tags['subject']}"))
-    return None
+
+def _pictures(shares: pd.DataFrame, results: Results) -> Iterator[Picture]:
+    for pool, rows in shares.groupby("pool", sort=False):
+        values = as_array(rows, ["roi", "role", "subject"], "share")
+        caption = (
+            f"The percentage of each region that each role wins in the pool “{pool}”, ± half its "
+            "95% confidence interval over subjects."
+        )
+        draw = partial(nt.plot_shares, values.rename(role="network"), error="ci")
+        yield Picture(caption, draw, means_of(100 * values))
+    tags, fitted = next(results.each(competition))
+    if "source_surface" in fitted.coords:
+        caption = (
+            f"The role that won each vertex of subject {tags['subject']}, in “{tags['pool']}”."
+        )
+        draw = partial(nt.plot_flatmap, fitted, "network", opacity=False)
+        own = where(shares, **tags)[["roi", "role", "share"]]
+        yield Picture(caption, draw, partial(nt.pair_table, fitted), own, needs_pycortex=True)
 
 
 ANALYSIS: Analysis = Analysis({"competition": Competition}, _report)

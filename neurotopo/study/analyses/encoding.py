@@ -14,8 +14,15 @@ from neurotopo.analysis.group.jackknife import SEED
 from neurotopo.datasets.subjects import stack_subjects
 from neurotopo.schema.labels import region_names, region_order
 from neurotopo.study.analyses.interface import Analysis, Options
-from neurotopo.study.engine.tasks import PRODUCTS_PER_SECOND, Cost, Task
-from neurotopo.study.report.parts import Picture, Section
+from neurotopo.study.engine.tasks import PRODUCTS_PER_SECOND, Cost, Task, job
+from neurotopo.study.report.parts import (
+    INTERVALS,
+    Answer,
+    Picture,
+    Section,
+    means_of,
+    with_interval,
+)
 from neurotopo.study.report.results import Results, as_array, by_alpha, tells_apart_by_alpha
 from neurotopo.study.responses import Responses
 from neurotopo.study.settings import Names, Settings, blaming
@@ -74,6 +81,7 @@ def fit_cost(
     return Cost(memory, n_fits * (0.5 + products / PRODUCTS_PER_SECOND))
 
 
+@job(revision=1)
 def encoding(
     features: xr.DataArray, brain: xr.DataArray, split: xr.DataArray, **options: Any
 ) -> xr.Dataset:
@@ -83,6 +91,7 @@ def encoding(
     return nt.encode(features, brain, test=split, **options)
 
 
+@job(revision=1)
 def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Dataset:
     stacked = stack_subjects(
         {each["subject"].item(): only_images(each, split | True) for each in brains}
@@ -91,7 +100,7 @@ def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Da
 
 
 def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
-    table, limits = (results.table(job, _by_region) for job in (encoding, ceiling))
+    table, limits = (results.table(each, _by_region) for each in (encoding, ceiling))
     if table.empty:
         return
     rows = table.drop(columns=["objective", "alpha", SEED, "subject", "split"])
@@ -105,20 +114,24 @@ def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
         "is chosen on the training images, and its median voxel is shown."
         + " Grey bands are how well the other subjects predict a subject, from the images that all "
         "saw." * (band is not None),
-        tables={"Means over subjects; “share at edge” took the smallest or largest penalty": means},
+        tables={"Means over subjects; share_at_edge took the smallest or largest penalty": means},
         files={"encoding": table, "subject_ceiling": limits},
     )
+    label = "Held-out R²" + " / noise ceiling" * (name != "r2")
+    caption = f"{label} of the median voxel ({name}). {INTERVALS}"
+    for network, own in table.groupby("network", sort=False):
+        mean = means_of(as_array(own, ["subject"], name))
+        effect = with_interval(name, *mean.iloc[0]) if len(mean) else ""
+        section.answers.append(Answer("How well does it predict voxels?", str(network), "", effect))
     if tells_apart_by_alpha(topographic := table.dropna(subset="alpha"), ["network"]):
-        values = by_alpha(topographic, name, "Held-out R²" + " / noise ceiling" * (name != "r2"))
-        draw = partial(nt.plot_against_alpha, values, brain=band)
-        section.pictures.append(Picture("Against α: mean ± SE.", draw))
+        values = by_alpha(topographic, name, name)
+        draw: Any = partial(nt.plot_against_alpha, values.rename(label), brain=band, error="ci")
+        section.pictures.append(Picture(caption, draw, means_of(values)))
         table = table[table["alpha"].isna()]
     if len(table):
-        values = as_array(table, ["roi", "subject", "network"], name)
-        caption = "A dot is a subject; lines are 95% confidence intervals."
-        section.pictures.insert(
-            0, Picture(caption, partial(nt.plot_encoding, values, ceiling=band))
-        )
+        values = as_array(table, ["network", "roi", "subject"], name)
+        draw = partial(nt.plot_encoding, values, ceiling=band)
+        section.pictures.insert(0, Picture(caption, draw, means_of(values)))
     yield section
 
 

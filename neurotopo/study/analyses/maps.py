@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,20 @@ from pydantic import Field
 import neurotopo as nt
 from neurotopo.datasets.files.pictures import find_images, label_folder
 from neurotopo.study.analyses.interface import Analysis, Options
-from neurotopo.study.engine.tasks import BYTES_PER_SECOND, Cost, Job, Task
-from neurotopo.study.report.parts import Picture, Published, Section
+from neurotopo.study.engine.tasks import BYTES_PER_SECOND, Cost, Job, Task, job
+from neurotopo.study.report.parts import (
+    LEVEL,
+    Answer,
+    Picture,
+    Published,
+    Section,
+    against_null,
+    deciding,
+    listed,
+)
 from neurotopo.study.report.results import Results
 from neurotopo.study.responses import Activations, Responses
-from neurotopo.study.settings import Names, Place, Settings, blaming
+from neurotopo.study.settings import Names, Place, Replicates, Settings, blaming
 
 _RINGACH, _MARGALIT = "Ringach et al. 2002 (macaque V1)", "Margalit et al. 2024"
 _PUBLISHED = {
@@ -38,22 +47,23 @@ class Maps(Options):
     threshold: float = 2.0
     orientation_layer: str | dict[str, str] | None = "layer2.0"
     category_layer: str | dict[str, str] = "layer4.1"
-    null_replicates: int = Field(default=99, ge=1, le=100_000)
+    null_replicates: Annotated[Replicates, Field(ge=1)] = 99
 
     def plan(self, responses: Responses) -> None:
         names = responses.study.needed_networks(self.networks, "analyses.maps")
         nulls = {"n_replicates": self.null_replicates, "seed": responses.study.seed}
         with blaming("analyses.maps"):
-            self._check_pictures()
+            if not (responses.may_assume and self.pictures and not Path(self.pictures).exists()):
+                self._check_pictures()
 
-        def add(job: Job, shown: Activations, source: Task, **parameters: Any) -> Task:
+        def add(work: Job, shown: Activations, source: Task, **parameters: Any) -> Task:
             n_units, n_images = shown.task.shape
             size, count = 4.0 * n_units * n_images, parameters.get("n_replicates", 0)
             seconds = count * (_SECONDS_PER_REPLICATE + _SECONDS_PER_UNIT * n_units)
             cost = Cost(4 * size, seconds + 2 * size / BYTES_PER_SECOND, 100.0 * n_units)
-            title = f"{job.__name__.replace('_', ' ')} of {shown.tags['network']}"
+            title = f"{work.__name__.replace('_', ' ')} of {shown.tags['network']}"
             return responses.plan.add(
-                Task(job, title, parameters, {"data": source}, cost), shown.tags
+                Task(work, title, parameters, {"data": source}, cost), shown.tags
             )
 
         for name in names:
@@ -99,10 +109,12 @@ def _with_own_places(responses: xr.DataArray) -> xr.DataArray:
     return nt.pool_channels(responses) if places.duplicated().mean() > 0.4 else responses
 
 
+@job(revision=1)
 def tuning(data: xr.DataArray) -> xr.Dataset:
     return nt.orientation_tuning(_with_own_places(data), progress=False)
 
 
+@job(revision=1)
 def orientation_test(data: xr.Dataset, **options: Any) -> xr.Dataset:
     measures = {
         "pinwheels": lambda own: nt.find_pinwheels(own["preference"])["n_pinwheels"],
@@ -120,10 +132,12 @@ def orientation_test(data: xr.Dataset, **options: Any) -> xr.Dataset:
     return test.assign(figure=("quantity", np.array(figures, float)))
 
 
+@job(revision=1)
 def orientation_curve(data: xr.Dataset, **options: Any) -> xr.Dataset:
     return nt.null_maps(data["preference"], nt.difference_by_distance, progress=False, **options)
 
 
+@job(revision=1)
 def selectivity(data: xr.DataArray, groups: Any) -> xr.Dataset:
     data = data.compute()
     t = nt.selectivity(_with_own_places(data), groups=groups, progress=False)
@@ -132,6 +146,7 @@ def selectivity(data: xr.DataArray, groups: Any) -> xr.Dataset:
     return xr.Dataset({"t": t, "figure": figure})
 
 
+@job(revision=1)
 def category_test(data: xr.Dataset, threshold: float, **options: Any) -> xr.Dataset:
     def measures(t: xr.DataArray) -> xr.Dataset:
         patches = nt.find_patches(t, threshold=threshold)
@@ -143,11 +158,13 @@ def category_test(data: xr.Dataset, threshold: float, **options: Any) -> xr.Data
     return nt.null_maps(data["t"], measures, progress=False, **options)
 
 
+@job(revision=1)
 def overlap_test(data: xr.Dataset, threshold: float, **options: Any) -> xr.Dataset:
     overlap = partial(nt.patch_overlap, threshold=threshold)
     return nt.null_maps(data["t"], overlap, progress=False, **options)
 
 
+@job(revision=1)
 def correlation_curve(data: xr.DataArray, **options: Any) -> xr.Dataset:
     responses = _with_own_places(data)
     return nt.null_maps(responses, nt.correlation_by_distance, progress=False, **options)
@@ -163,32 +180,38 @@ def _report(_: Settings, results: Results, maps: Maps) -> Iterator[Section]:
         "Orientation is measured on 640 gratings, and a category’s t against the other pictures. "
         f"A patch is where most units reach t = {maps.threshold:g}. In the null, units change "
         "places with those that look at the same part of the picture, which keeps retinotopy and "
-        "nothing else. Lengths are in each sheet’s own mm.",
+        "nothing else. The tests are one-sided, and p_corrected allows for all of them. Lengths "
+        "are in each sheet’s own mm.",
         files={
             "maps": tested,
             "map_overlap": results.table(overlap_test, _overlaps),
-            "orientation_by_distance": results.table(orientation_curve, _bands),
-            "correlation_by_distance": results.table(correlation_curve, _bands),
         },
     )
-    caption = "Each measure against its null, one-sided; “p corrected” allows for all the rows."
-    section.tables[caption] = tested
+    section.answers += _answers(tested)
+    section.nulls = tested.assign(null="tiles", assumed="")
+    shown = tested.filter(
+        ["network", "metric", "category", "observed", "null_mean", "z", "p_corrected"]
+    )
     for tags, own in results.each(tuning):
         caption = f"Preferred orientation in {tags['layer']} of {tags['network']}, with pinwheels."
-        section.pictures.append(
-            Picture(caption, partial(nt.plot_orientation_map, own["preference"]))
-        )
+        draw: Any = partial(nt.plot_orientation_map, own["preference"])
+        rows = shown[(tested["network"] == tags["network"]) & tested["category"].isna()]
+        section.pictures.append(Picture(caption, draw, partial(_by_unit, own), rows))
     for tags, own in results.each(selectivity):
         draw = partial(nt.plot_selectivity, own["t"].compute(), threshold=maps.threshold)
-        caption = f"Selectivity in {tags['layer']} of {tags['network']}, with patches outlined."
-        section.pictures.append(Picture(caption, draw))
-    for job, quantity in (
-        (orientation_curve, "Difference between preferred orientations, in degrees,"),
-        (correlation_curve, "Correlation of responses to the pictures"),
+        caption = (
+            f"Each category’s t in {tags['layer']} of {tags['network']}, with patches outlined."
+        )
+        rows = shown[(tested["network"] == tags["network"]) & tested["category"].notna()]
+        section.pictures.append(Picture(caption, draw, partial(_by_unit, own["t"]), rows))
+    for curve, quantity in (
+        (orientation_curve, "The difference between preferred orientations, in degrees,"),
+        (correlation_curve, "The correlation of responses to the pictures"),
     ):
-        if curves := {tags["network"]: own.compute() for tags, own in results.each(job)}:
+        if curves := {tags["network"]: own.compute() for tags, own in results.each(curve)}:
             caption = f"{quantity} against distance, with each null’s band."
-            section.pictures.append(Picture(caption, partial(nt.plot_by_distance, curves)))
+            draw, numbers = partial(nt.plot_by_distance, curves), results.table(curve, _bands)
+            section.pictures.append(Picture(caption, draw, numbers))
     for tags, own in (*results.each(orientation_test), *results.each(selectivity)):
         for quantity, value in own["figure"].to_series().items():
             source, published = _PUBLISHED[str(quantity)]
@@ -212,8 +235,33 @@ def _tested_together(results: Results) -> pd.DataFrame:
         return pd.DataFrame()
     stacked = xr.DataArray(np.vstack(values), dims=("row", "replicate"))
     test = nt.compare_to_null(stacked[:, 0], stacked[:, 1:], alternative="greater")
-    labels = pd.concat(rows, ignore_index=True).filter(["network", "layer", "metric", "category"])
-    return labels.join(test.drop_dims("replicate").to_dataframe().drop(columns="n_valid"))
+    labels = pd.concat(rows, ignore_index=True).reindex(
+        columns=["network", "layer", "metric", "category"]
+    )
+    return labels.join(test.drop_dims("replicate").to_dataframe())
+
+
+def _answers(tested: pd.DataFrame) -> Iterator[Answer]:
+    questions = {
+        "Does the sheet have an orientation map?": tested["metric"].str.endswith("orientation"),
+        "Does it have pinwheels?": tested["metric"] == "pinwheels",
+        "Does it have patches for a category?": tested["metric"].str.contains("patches"),
+    }
+    for question, is_about in questions.items():
+        for network, own in tested[is_about].groupby("network", sort=False):
+            best = deciding(own, own["z"].fillna(own["observed"] - own["null_mean"]))
+            found = listed(own["category"][own["p_corrected"] <= LEVEL].dropna())
+            name = f"“{best['metric']}”" + (
+                f" for {best['category']}" if pd.notna(best["category"]) else ""
+            )
+            yes, no = f"Yes, for {found}" if found else "Yes", "No evidence that it does"
+            yield Answer.tested(
+                question, str(network), best, against_null(name, best), yes=yes, no=no
+            )
+
+
+def _by_unit(maps: xr.Dataset | xr.DataArray) -> pd.DataFrame:
+    return maps.to_dataframe().reset_index()
 
 
 def _bands(test: xr.Dataset) -> xr.Dataset:

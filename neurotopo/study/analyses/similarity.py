@@ -2,20 +2,31 @@
 
 from collections.abc import Iterator
 from functools import partial, reduce
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 import neurotopo as nt
 from neurotopo.schema.independence.dependence import Dependence, declared_serial
 from neurotopo.schema.labels import images_by_category, require_two_categories
 from neurotopo.schema.responses import MIN_IMAGES, mark_simulated, point_dim
 from neurotopo.study.analyses.interface import Analysis, Options
-from neurotopo.study.engine.tasks import PRODUCTS_PER_SECOND, Cost, Task
-from neurotopo.study.report.parts import GOPNARAYAN, Picture, Published, Section
+from neurotopo.study.engine.tasks import PRODUCTS_PER_SECOND, Cost, Task, job
+from neurotopo.study.report.parts import (
+    GOPNARAYAN,
+    LEVEL,
+    Answer,
+    Picture,
+    Published,
+    Section,
+    deciding,
+    listed,
+    with_interval,
+)
 from neurotopo.study.report.results import Results, where
 from neurotopo.study.responses import Responses, image_list
 from neurotopo.study.settings import Names, Place, Settings, blaming
@@ -31,8 +42,8 @@ class Similarity(Options):
     categories: Annotated[Names, Field(min_length=2, max_length=2)] | None = None
     regions: Names | None = None
     networks: Names | None = None
-    n_permutations: PositiveInt = 10_000
-    n_bootstraps: Annotated[int, Field(ge=100)] = 2_000
+    n_permutations: Annotated[int, Field(gt=0, le=1_000_000)] = 10_000
+    n_bootstraps: Annotated[int, Field(ge=100, le=100_000)] = 2_000
 
     def plan(self, responses: Responses) -> None:
         plan, brains, first = responses.plan, responses.brains, next(iter(responses.brains))
@@ -56,9 +67,9 @@ class Similarity(Options):
         def add_tests(network: str, rdms: list[Task], n_stages: int, is_ordered: bool) -> None:
             cost = _resampling_cost(n_images, n_stages * len(rdms), sum(counts.values()))
             options = counts | {"seed": responses.study.seed, "serial": serial}
-            for job in (contrast, trend) if is_ordered and n_stages > 1 else (contrast,):
-                title = f"category {job.__name__} in {network or 'the brain'}"
-                task = Task(job, title, options, {"rdms": rdms, "labels": labelled}, cost)
+            for test in (contrast, trend) if is_ordered and n_stages > 1 else (contrast,):
+                title = f"category {test.__name__} in {network or 'the brain'}"
+                task = Task(test, title, options, {"rdms": rdms, "labels": labelled}, cost)
                 plan.add(task, {"system": "network" if network else "brain", "network": network})
 
         rdms = [add_rdms(f"subject {s}", brain.task, regions) for s, brain in brains.items()]
@@ -75,6 +86,11 @@ class Similarity(Options):
 
     def _labels(self, responses: Responses) -> tuple[dict[str, list], int]:
         """Those of the images that every subject saw, and how many were of none that any saw."""
+        is_assumed = any(brain.is_assumed for brain in responses.brains.values())
+        if responses.may_assume and (is_assumed or not Path(self.labels).exists()):
+            images = responses.common_images(responses.brains).tolist()
+            responses.plan.stand_ins["analyses.similarity.labels"] = f"{len(images):,} labels"
+            return {"images": images, "names": [], "categories": []}, 0
         table = nt.read_labels(self.labels, column=self.column).to_series()
         seen = reduce(pd.Index.union, (brain.images for brain in responses.brains.values()))
         if seen.inferred_type == "string":
@@ -100,10 +116,12 @@ def _resampling_cost(n_images: int, n_rdms: int, n_resamples: int) -> Cost:
     return Cost(64.0 * cells, 1 + 8 * n_resamples * cells / PRODUCTS_PER_SECOND)
 
 
+@job(revision=1)
 def labels(images: list, names: list[str], categories: list[str]) -> xr.DataArray:
     return image_list(images).copy(data=names).assign_attrs(categories=categories)
 
 
+@job(revision=1)
 def rdm(responses: xr.DataArray, labels: xr.DataArray, stages: list[str]) -> xr.DataArray:
     responses = responses.isel(image=np.isin(responses["image"], labels["image"]))
     dim = point_dim(responses)
@@ -113,12 +131,14 @@ def rdm(responses: xr.DataArray, labels: xr.DataArray, stages: list[str]) -> xr.
     return nt.rdm(chosen, by="stage", progress=False).sel(stage=stages)
 
 
+@job(revision=1)
 def contrast(rdms: list[xr.DataArray], labels: xr.DataArray, **options: Any) -> xr.Dataset:
     mean = _mean(rdms, options.pop("serial"))
     options |= {"distributions": True, "paper_tests": True, "progress": False, **labels.attrs}
     return nt.category_contrast(mean, labels, **options).assign(rdm=mean.reset_coords(drop=True))
 
 
+@job(revision=1)
 def trend(rdms: list[xr.DataArray], labels: xr.DataArray, **options: Any) -> xr.Dataset:
     mean = _mean(rdms, options.pop("serial"))
     options |= {"stages": mean["stage"].values.tolist(), "progress": False, **labels.attrs}
@@ -127,6 +147,7 @@ def trend(rdms: list[xr.DataArray], labels: xr.DataArray, **options: Any) -> xr.
     return result.assign_coords(effect=effects, stages=" → ".join(options["stages"]))
 
 
+@job(revision=1)
 def rdm_comparison(rdms: list[xr.DataArray], model: xr.DataArray) -> xr.DataArray:
     brains = _stacked(rdms).rename(stage="roi")
     return nt.compare_rdms(brains, model.rename(stage="layer"), progress=False).rename("rho")
@@ -154,6 +175,28 @@ def _by_stage(result: xr.Dataset) -> xr.Dataset:
     return result.drop_dims(set(result.dims) - {"stage"}).assign(notes)
 
 
+def _answers(table: pd.DataFrame, contrasts: dict, first: str, second: str) -> Iterator[Answer]:
+    question = f"Are “{first}” images more or less alike than “{second}” ones?"
+    for network, own in table.groupby("network", sort=False):
+        own = own.assign(p_corrected=own["p"], n_valid=contrasts[network].attrs["n_permutations"])
+        best, differs = deciding(own, own["d"].abs()), own[own["p"] <= LEVEL]
+        ways = differs.groupby(np.where(differs["d"] > 0, "More", "Less"))
+        yes = "; ".join(f"{way} alike in {listed(rows['stage'])}" for way, rows in ways)
+        effect = with_interval(f"d in {best['stage']}", *best[["d", "d_low", "d_high"]])
+        no = best["reason"] if np.isnan(best["p"]) else "No evidence of a difference"
+        yield Answer.tested(question, str(network or "the brain"), best, effect, yes=yes, no=no)
+
+
+def _cells(rdms: xr.DataArray) -> pd.DataFrame:
+    """A row for each image, as a matrix is read."""
+    return rdms.to_series().unstack().reset_index()
+
+
+def _correlations(result: xr.Dataset) -> pd.DataFrame:
+    pairs = result["r"].drop_vars([name for name, c in result["r"].coords.items() if not c.ndim])
+    return pairs.to_dataframe().reset_index().drop(columns="pair")
+
+
 def _report(study: Settings, results: Results, **_: Similarity) -> Iterator[Section]:
     table = results.table(contrast, _by_stage)
     if table.empty:
@@ -176,17 +219,29 @@ def _report(study: Settings, results: Results, **_: Similarity) -> Iterator[Sect
         "images do. The brain’s RDMs are the mean over subjects. p comes from permuting the "
         "images’ labels and is corrected over a system’s stages; intervals come from resampling "
         "images. A time series is slid instead, and its stretches are resampled.",
-        [Picture("d by stage, with 95% intervals.", partial(nt.plot_category_contrast, by_system))],
-        {"Contrasts": table[[*columns, "separation", "p_separation", "assumed", "reason"]]},
+        [
+            Picture(
+                "d by stage, with 95% intervals.",
+                partial(nt.plot_category_contrast, by_system),
+                table,
+                table[[*columns[1:], "separation", "p_separation"]],
+            )
+        ],
+        answers=list(_answers(table, contrasts, first, second)),
+        nulls=table.assign(
+            null="labels", n_valid=[contrasts[n].attrs["n_permutations"] for n in table["network"]]
+        ),
         files={"categories": table, "category_trend": growth, "rdm_comparison": alike},
     )
     for network, data in contrasts.items():
         name = network or "the brain"
         matrices = partial(nt.plot_rdm, data["rdm"], labelled, categories=(first, second))
         histograms = partial(nt.plot_category_histograms, data.drop_vars("rdm"))
+        own = where(table, network=network)[["stage", "d", "separation", "reason"]]
+        cells, counted = partial(_cells, data["rdm"]), partial(_correlations, data)
         section.pictures += [
-            Picture(f"RDMs of {name}, sorted by category.", matrices),
-            Picture(f"Correlations within each category, in {name}.", histograms),
+            Picture(f"RDMs of {name}, sorted by category.", matrices, cells, own),
+            Picture(f"Correlations within each category, in {name}.", histograms, counted, own),
         ]
         if not network or study.networks[network].model == "cornet_s":
             for stage, value in (_PUBLISHED_CORNET if network else _PUBLISHED_BRAIN).items():

@@ -1,6 +1,6 @@
 """What an analysis gives the report."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,17 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from neurotopo.analysis.group.jackknife import SEED, mean_and_error
+from neurotopo.analysis.group.jackknife import SEED, mean_and_error, mean_and_margin
 from neurotopo.schema.labels import STREAMS
 from neurotopo.study.report.results import as_array, where
 
 FINZI, GOPNARAYAN = "Finzi et al. 2022 (NSD)", "Gopnarayan et al. 2022 (vim-1)"
-ALGORITHMS = {
-    "assign": "Algorithm 1",
-    "assign_smooth": "Algorithm 2",
-    "soft_match": "Soft matching",
-}
 NO_NULLS = " That needs null_replicates above 0."
+LEVEL = 0.05
+UNTESTED = "Not tested: null_replicates is 0"
+INTERVALS = "Lines are 95% confidence intervals over subjects; any dots are subjects."
 _STATISTICS = ("t", "w", "F", "q")
 
 
@@ -32,10 +30,81 @@ class Published(NamedTuple):
     measured: str
 
 
+class Answer(NamedTuple):
+    """One line at the top of the report."""
+
+    question: str
+    network: str
+    verdict: str  # empty for a figure that has no test
+    effect: str
+    p_corrected: float = np.nan
+    is_smallest_p: bool = False  # that the replicates allow
+    n_replicates: int | None = None
+
+    @classmethod
+    def tested(
+        cls,
+        question: str,
+        network: str,
+        row: pd.Series,
+        effect: str,
+        *,
+        yes: str,
+        no: str,
+        sides: int = 1,
+    ) -> "Answer":
+        """`row` has the deciding `p_corrected`, and `n_valid` replicates."""
+        p, count = float(row["p_corrected"]), int(row["n_valid"])
+        floor = min(1, sides / (count + 1))
+        verdict = yes if p <= LEVEL else no
+        if floor > LEVEL:
+            verdict = f"Cannot tell: {count} null replicates are too few for p ≤ {LEVEL}"
+        return cls(question, network, verdict, effect, p, p <= floor + 1e-9, count)
+
+
+def against_null(name: str, row: pd.Series, scale: float = 1, unit: str = "") -> str:
+    """The effect in a row of a tested table."""
+    observed, null = (f"{scale * row[key]:.3g}{unit}" for key in ("observed", "null_mean"))
+    where = f" in {row['roi']}" if row.get("roi") else ""
+    kind = f"the {row['null']} null" if "null" in row else "the null"
+    z = f" (z = {row['z']:.1f})" if np.isfinite(row["z"]) else ""
+    return f"{name} is {observed}{where}, against {null} under {kind}{z}"
+
+
+def deciding(rows: pd.DataFrame, strength: pd.Series) -> pd.Series:
+    """The row with the smallest p; of equals, the strongest."""
+    order = np.lexsort((-strength.fillna(-np.inf), rows["p_corrected"].fillna(1).round(9)))
+    return rows.iloc[order[0]]
+
+
+def listed(names: Iterable[Any]) -> str:
+    *first, last = [str(name) for name in dict.fromkeys(names)] or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def means_of(values: xr.DataArray) -> pd.DataFrame:
+    """The numbers of a figure of means over subjects, with their 95% confidence intervals."""
+    mean, margin = mean_and_margin(values.reset_coords(drop=True))
+    parts = {str(values.name): mean, "low": mean - margin, "high": mean + margin}
+    table = (
+        xr.Dataset(parts).to_dataframe(mean.dims).reset_index()
+        if mean.ndim
+        else pd.DataFrame([{n: float(v) for n, v in parts.items()}])
+    )
+    return table.dropna(subset=str(values.name))
+
+
+def with_interval(name: str, value: float, low: float, high: float) -> str:
+    interval = "" if np.isnan(low) else f" (95% interval {low:.3g} to {high:.3g})"
+    return f"{name} is {value:.3g}{interval}"
+
+
 @dataclass
 class Picture:
     caption: str
     draw: Callable[[], Any]  # gives a figure, any of its axes, or None if there is nothing to show
+    numbers: pd.DataFrame | Callable[[], pd.DataFrame]  # its CSV
+    shown: pd.DataFrame | None = None  # beside it, where the numbers are too many
     is_folded: bool = False
     needs_pycortex: bool = False
 
@@ -47,7 +116,10 @@ class Section:
     text: str
     pictures: list[Picture] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # shown, by caption
-    viewers: dict[str, tuple[xr.Dataset, xr.DataArray]] = field(default_factory=dict)  # held-out r
+    answers: list[Answer] = field(default_factory=list)
+    views: dict[str, Callable[[], Any]] = field(default_factory=dict)  # mappings and held-out r
+    left_out: list[dict[str, Any]] = field(default_factory=list)
+    nulls: pd.DataFrame = field(default_factory=pd.DataFrame)  # tested rows, for what they assumed
     files: dict[str, pd.DataFrame] = field(default_factory=dict)  # written as CSV, by name
     statistics: list[dict[str, Any]] = field(default_factory=list)
     paper_statistics: list[dict[str, Any]] = field(default_factory=list)  # shown on request

@@ -1,25 +1,25 @@
 """Real schedulers and worker processes, all on loopback."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
-from filelock import FileLock
+from distributed import Client
+from zarr.storage import ZipStore
 
 import neurotopo as nt
 from neurotopo.study.engine.clusters import local_cluster
-from neurotopo.study.engine.scheduling import execute
-from neurotopo.study.engine.tasks import Cost, Task
 from neurotopo.study.engine.worker import restored_environment
-from neurotopo.study.responses import image_list
 
 STUDY = """
 data: {kind: stores, stores: {a: a.zarr, b: b.zarr}}
@@ -93,14 +93,28 @@ def test_results_equal_direct_calls(study, undisturbed):
 
 def test_a_rerun_does_only_what_is_missing_or_damaged(study, client, undisturbed):
     assert nt.run_study(study, undisturbed).n_computed == 0
-    (stores(undisturbed, "null")[0] / "data_array/c/0/0/0").unlink()
+    damaged = stores(undisturbed, "null")[0]
+    whole = damaged.read_bytes()
+    damaged.write_bytes(whole[:-100])
     assert nt.run_study(study, undisturbed, scheduler=client.scheduler.address).n_computed == 1
-    changed = stores(undisturbed, "null")[0] / "data_array/c/0/0/0"
-    changed.write_bytes(changed.read_bytes()[::-1])
+    with zipfile.ZipFile(damaged) as archive:
+        start = archive.getinfo("data_array/c/0/0/0").header_offset + 60
+    whole = damaged.read_bytes()
+    damaged.write_bytes(whole[:start] + bytes(8) + whole[start + 8 :])
     (undisturbed / "index.html").unlink()
     with pytest.raises(OSError, match="Run the study again"):
         nt.run_study(study, undisturbed)
     assert nt.run_study(study, undisturbed, scheduler=client.scheduler.address).n_computed == 1
+    with ZipStore(damaged) as files:
+        plain = xr.open_zarr(files, consolidated=False).data_array
+        np.testing.assert_array_equal(plain, nt.load(damaged))
+
+
+def test_a_moved_study_or_an_upgrade_repeats_nothing(study, undisturbed, tmp_path, monkeypatch):
+    moved = shutil.copytree(study.parent, tmp_path / "moved", copy_function=shutil.copy)
+    monkeypatch.chdir(moved / "out")
+    monkeypatch.setattr("neurotopo.study.engine.tasks.VERSION", "99")
+    assert nt.run_study("../study.yaml", ".").n_computed == 0
 
 
 def test_killing_a_worker_and_then_the_client_changes_nothing(study, client, undisturbed, tmp_path):
@@ -152,29 +166,47 @@ def test_a_local_cluster_listens_on_loopback_with_single_threads(client):
     assert set(client.run(os.getenv, "OPENBLAS_NUM_THREADS").values()) == {"1"}
 
 
-def test_tasks_are_admitted_by_memory(tmp_path):
-    (tmp_path / "results/.locks").mkdir(parents=True)
-    needs = {"first": 60e9, "second": 60e9, "small": 1e9, "huge": 200e9}
-    tasks = [
-        Task(image_list, name, {"images": [name]}, cost=Cost(need)) for name, need in needs.items()
-    ]
-    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-    options |= {"protocol": "tcp://", "worker_dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=1, threads_per_worker=3, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        for worker in cluster.scheduler.workers.values():
-            worker.memory_limit = 100e9
-        outcomes, ended = execute(tasks, client, tmp_path), {}
-        with FileLock(tmp_path / "results/.locks" / tasks[0].key):  # holds the first task up
-            for outcome in outcomes:
-                ended |= {outcome.task.title: outcome.error} if outcome else {}
-                if "small" in ended:
-                    break
-            assert "200.3 GB of memory" in ended["huge"]
-            assert len(stores(tmp_path)) == 1
-        assert [outcome.task.title for outcome in outcomes if outcome] == ["first", "second"]
+def test_ctrl_c_prints_one_line_and_a_log_gets_no_progress_bar(study, tmp_path):
+    arguments = [Path(sys.executable).with_name("neurotopo"), "run", study, "--out", tmp_path]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, process_group=0) as run:
+        wait_for(lambda: list(tmp_path.glob("results/*.checkpoint")))
+        workers = psutil.Process(run.pid).children(recursive=True)
+        os.killpg(run.pid, signal.SIGINT)  # as a terminal does
+        said = run.communicate(timeout=60)[1]
+    assert (run.returncode, said) == (130, "Interrupted. Repeat the command to carry on.\n")
+    assert not psutil.wait_procs(workers, timeout=10)[1]
+
+
+@pytest.mark.parametrize(
+    ("sbatch", "message"),
+    [
+        (
+            "echo 'sbatch: error: invalid partition' >&2; exit 1",
+            "refused the job: sbatch: error: inv",
+        ),
+        (
+            'bash "$1" >/dev/null 2>&1; echo Submitted batch job 7',
+            "Job 7 ended before .* in .*logs",
+        ),
+        ("echo Submitted batch job 7", "Job 7 ended before"),
+    ],
+)
+def test_a_job_that_never_comes_is_not_waited_for(study, tmp_path, monkeypatch, sbatch, message):
+    pytest.importorskip("dask_jobqueue")
+    for name, body in {
+        "sbatch": sbatch,
+        "scancel": "",
+        "squeue": "echo 7" * ("bash" in sbatch),
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr("neurotopo.study.engine.queues._LOOKS_BETWEEN_QUESTIONS", 1)
+    options = "cores: 1, memory: 8GB, python: /no/python, scheduler_options: {host: 127.0.0.1}"
+    queue = f"cluster: {{kind: slurm, jobs: 1, options: {{{options}}}}}"
+    (path := study.with_name("refused.yaml")).write_text(STUDY + queue)
+    with pytest.raises(OSError, match=message):
+        nt.run_study(path, tmp_path / "out")
 
 
 def test_on_slurm_jobs_that_end_are_replaced(study, undisturbed, tmp_path, monkeypatch):
