@@ -72,6 +72,27 @@ vim1:
     regions: [V1, V2, V3, V3A, V3B, V4, LatOcc]
     repeats: {train: 2, validation: 13}
 
+v1_bars:
+  title: One fMRI run of V1 under a moving bar, as the braincoder package distributes it
+  address: https://raw.githubusercontent.com/Gilles86/braincoder/ed48b10ab8cfbba317dafc4e513e5bf23a84c802/braincoder/data/szinte2024
+  terms: Published with braincoder (MIT).
+  citation: Szinte et al. (2024), from the data in Gilles86/braincoder.
+  layout:
+    t_r: 1.317
+    files:
+      responses:
+        name: mask-v1_bold.tsv.gz
+        checksum: sha256:c9cd7df157c1239e1eb8ba274cb1083ca28eb59ce03baa236c5067565a7a658e
+      fields:
+        name: gauss_parameters.tsv
+        checksum: sha256:94f099fb3674669929cf68eee5cd1bae82b536d858f263e140feb52834c66fe8
+      pictures:
+        name: dm_gazecenter.npz
+        checksum: sha256:39607e4c0b2e44ddf526a695ce6f866395ba6932db4e3a10a673c1c3e09fdab5
+      grid:
+        name: grid_coordinates.tsv
+        checksum: sha256:87fcac24859d8e7efc73847a091d04431016b7f67405c7ab6b0d0f477f4725fc
+
 cornet_s:
   title: CORnet-S, trained on ImageNet
   address: https://s3.amazonaws.com/cornet-models/cornet_s-1d3f7974.pth

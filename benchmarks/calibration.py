@@ -328,7 +328,7 @@ def own_maps(kind, rng, is_planted):
     units = on_sheet(values, x, y, ("unit", "image"), **coords)
     maps = nt.orientation_tuning(units, **QUIET)[["preference"]]
     maps["t"] = nt.selectivity(units, **QUIET)[1].drop_vars(["category", "n_images"])
-    maps["other"] = units[:, 8::2].mean("image") + is_planted * (x - 5) / 5
+    maps["other"] = units[:, 8::2].mean("image") + is_planted * (x - 5) / 2
     measures = {
         "`find_pinwheels`": lambda own: nt.find_pinwheels(own.preference).n_pinwheels,
         "`find_patches`": lambda own: nt.find_patches(own.t, threshold=2).total_area,

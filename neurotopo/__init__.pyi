@@ -48,6 +48,7 @@ from .datasets.files.rdms import open_rdms as open_rdms
 from .datasets.files.responses import open_responses as open_responses
 from .datasets.files.tables.labels import read_labels as read_labels
 from .datasets.glm import estimate_responses as estimate_responses
+from .datasets.hrf import convolve_hrf as convolve_hrf
 from .datasets.nsd.ingest import ingest_nsd as ingest_nsd
 from .datasets.nsd.responses import open_nsd as open_nsd
 from .datasets.registry import open_stimuli as open_stimuli
@@ -56,6 +57,7 @@ from .datasets.subjects import stack_subjects as stack_subjects
 from .datasets.trials import average_repeats as average_repeats
 from .datasets.trials import estimate_ncsnr as estimate_ncsnr
 from .datasets.trials import zscore_runs as zscore_runs
+from .datasets.v1_bars import open_v1_bars as open_v1_bars
 from .datasets.vim1 import open_vim1 as open_vim1
 from .fsaverage import fsaverage_geometry as fsaverage_geometry
 from .fsaverage import with_geometry as with_geometry
@@ -90,6 +92,7 @@ from .plot.volume import plot_volume as plot_volume
 from .schema.ceilings import noise_ceiling as noise_ceiling
 from .schema.independence.splits import split_images as split_images
 from .schema.responses import shared_images as shared_images
+from .schema.stacking import stack_results as stack_results
 from .schema.weights import mean_r as mean_r
 from .store.read import load as load
 from .store.write import save as save

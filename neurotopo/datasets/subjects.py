@@ -13,6 +13,7 @@ from neurotopo.schema.labels import labels_of
 from neurotopo.schema.mappings import PLACE
 from neurotopo.schema.options import examples
 from neurotopo.schema.responses import same_images, shared_images, single_subject
+from neurotopo.schema.stacking import blank_of
 
 Subjects = int | Iterable[int]
 
@@ -87,13 +88,9 @@ def stack_subjects(subjects: Mapping[int | str, xr.DataArray]) -> xr.DataArray:
     return xr.DataArray(values, coords, name=first.name, attrs=values.attrs)
 
 
-def _blank(coord: xr.DataArray | xr.Variable) -> object:
-    return {"b": False, **dict.fromkeys("OUST", "")}.get(coord.dtype.kind, np.nan)
-
-
 def _reindexed(responses: xr.DataArray, labels: dict[str, np.ndarray]) -> xr.DataArray:
     responses = responses.assign_coords({dim: responses[dim].values for dim in labels})
-    blanks = {name: _blank(coord) for name, coord in responses.coords.items()}
+    blanks = {name: blank_of(coord) for name, coord in responses.coords.items()}
     unnamed = responses.drop_vars("subject", errors="ignore").rename(None)
     return unnamed.reindex(labels, fill_value=blanks, copy=False)
 
@@ -111,7 +108,7 @@ def _joined(
                 f"The subjects {examples(lacking)} lack the coordinate {name!r}, which the others "
                 "have. Give it to all, or drop it."
             )
-        example = example.copy(data=np.full(example.shape, _blank(example)))
+        example = example.copy(data=np.full(example.shape, blank_of(example)))
     variables = [example if each is None else each for each in given]
     if all(each.equals(variables[0]) for each in variables):
         return variables[0]

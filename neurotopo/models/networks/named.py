@@ -18,7 +18,7 @@ from neurotopo.models.networks.released import load_released, released_checkpoin
 from neurotopo.models.networks.runs import load_trained
 from neurotopo.models.networks.task_networks import DetectorBody, StillSlowFast
 from neurotopo.models.networks.topographic import TopographicNetwork, topographic_resnet18
-from neurotopo.models.networks.weights import PRETRAINED, UNTRAINED, download, load_weights
+from neurotopo.models.networks.weights import PRETRAINED, UNTRAINED, download_weights, load_weights
 from neurotopo.models.sheets.files import read_sheets
 from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.runtime.paths import PathLike, local_path
@@ -172,7 +172,7 @@ def _from_torchvision(name: str, tag: str, weights: PathLike, seed: int, progres
     with seeded(seed):
         module = torchvision.models.get_model(name, **options)
     if weights == PRETRAINED:
-        weights = download(name, release.url, _checksum_in(release.url), progress=progress)
+        weights = download_weights(name, release.url, _checksum_in(release.url), progress=progress)
     if weights != UNTRAINED:
         load_weights(module, weights, name=name)
     full_name = f"torchvision/{name}.{release.name}"

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pooch
 import torch
-from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
@@ -19,8 +17,8 @@ from torchvision.models import DenseNet
 from neurotopo.catalog import catalog_entry
 from neurotopo.runtime.paths import PathLike, cache_folder, local_path
 from neurotopo.schema.options import examples
-from neurotopo.store.atomic import discard_drafts, drafted
 from neurotopo.store.digests import digest
+from neurotopo.store.downloads import download
 
 PRETRAINED = "pretrained"
 UNTRAINED = "untrained"
@@ -36,7 +34,7 @@ def load_weights(
     if weights == PRETRAINED:
         entry = catalog_entry(name)
         layout = entry.layout
-        weights = entry.path or download(
+        weights = entry.path or download_weights(
             name, str(entry.address), entry.checksum, progress=progress
         )
     path = local_path(weights)
@@ -53,34 +51,10 @@ def load_weights(
     load_state(network, state, path)
 
 
-def download(name: str, address: str, checksum: str | None, *, progress: bool) -> Path:
-    """The cached copy of a weights file. Dask workers that want the same one take turns."""
-    folder = cache_folder() / "weights"
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}-{digest([address])[:12]}.pth"
-    with FileLock(path.with_suffix(".lock")):
-        if path.exists() and _has_checksum(path, checksum):
-            return path
-        discard_drafts(path)
-        try:
-            with drafted(path) as draft:
-                pooch.HTTPDownloader(progressbar=progress)(address, str(draft), None)
-                if not _has_checksum(draft, checksum):
-                    raise OSError(f"the file does not have the checksum {checksum}")
-                read_weights(draft)  # so that a proxy's error page is never cached
-        except (OSError, ValueError) as error:
-            raise OSError(
-                f"Cannot download the weights of {name} from {address}: {error}. "
-                "Fetch the file by hand, and pass it as weights."
-            ) from None
-    return path
-
-
-def _has_checksum(path: Path, checksum: str | None) -> bool:
-    if checksum is None:
-        return True
-    algorithm, _, start = checksum.partition(":")
-    return pooch.file_hash(str(path), algorithm).startswith(start.lower())
+def download_weights(name: str, address: str, checksum: str | None, *, progress: bool) -> Path:
+    path = cache_folder() / "weights" / f"{name}-{digest([address])[:12]}.pth"
+    remedy = f"Fetch the weights of {name} by hand, and pass the file as weights."
+    return download(address, path, checksum, remedy=remedy, progress=progress, check=read_weights)
 
 
 def read_weights(path: Path) -> Mapping[Any, Any]:

@@ -1,9 +1,9 @@
 """Does a trained sheet have orientation maps and category patches? Does a plain network?
 
-    python examples/network_maps.py IMAGES RUN [RUN ...] --out out/maps
+    python benchmarks/network_maps.py IMAGES RUN [RUN ...] --out out/maps
 
 IMAGES has train/ and test/, each with a subfolder for each class, and each RUN is a training run;
-`train_small.py` leaves both. A pretrained ResNet-18, its units placed on training pictures, is the
+`examples/train_small.py` leaves both. A pretrained ResNet-18, its units placed on training pictures, is the
 control.
 """
 

@@ -1,0 +1,102 @@
+"""A network's responses to a film, as a scanner would see them."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from neurotopo.schema.options import examples, require_choice
+from neurotopo.schema.responses import point_dim
+
+_HRF_SECONDS = 32
+_SHORTEST_T_R, _LONGEST_T_R = 0.01, 16
+
+
+def convolve_hrf(responses: xr.DataArray, *, t_r: float, hrf_model: str = "glover") -> xr.DataArray:
+    """Delay and blur responses in time as blood flow does, so that they can meet a BOLD run.
+
+    Each image is a frame of the run, shown from the start of that frame until the next. The first
+    is taken to have been on the screen before the run began, so a unit's response to a blank
+    screen makes no transient. Each `run` is convolved by itself.
+
+    Parameters
+    ----------
+    responses
+        One image for each frame, in the order of time. A coordinate `frame` overrides that order.
+    t_r
+        The seconds between frames.
+    hrf_model
+        "glover" or "spm", as in nilearn. A constant response keeps its value.
+
+    Returns
+    -------
+    Responses with the same labels, declared a time series by `serial=True`.
+
+    Examples
+    --------
+    >>> flash = xr.DataArray([np.arange(20) == 3], dims=("unit", "image"))
+    >>> int(nt.convolve_hrf(flash, t_r=2.0).argmax("image")[0])
+    6
+    """
+    point_dim(responses)
+    require_choice("hrf_model", hrf_model, ("glover", "spm"))
+    if not _SHORTEST_T_R <= t_r <= _LONGEST_T_R:
+        raise ValueError(
+            f"t_r must be the seconds between frames, from {_SHORTEST_T_R} to {_LONGEST_T_R}, but "
+            f"got {t_r!r}."
+        )
+    dtype = np.result_type(responses.dtype, np.float32)
+    blur = _blur(_runs_in_order(responses), _kernel(t_r, hrf_model)).astype(dtype)
+
+    def blurred(values: np.ndarray) -> np.ndarray:
+        return (blur @ values.reshape(-1, values.shape[-1]).T).T.reshape(values.shape)
+
+    result = xr.apply_ufunc(
+        blurred,
+        responses.chunk(image=-1) if responses.chunks else responses,
+        input_core_dims=[["image"]],
+        output_core_dims=[["image"]],
+        dask="parallelized",
+        output_dtypes=[dtype],
+        keep_attrs=True,
+    ).transpose(*responses.dims)
+    # Frames that showed the same picture are no longer repeats of each other.
+    result = result.drop_vars("stimulus", errors="ignore").assign_coords(serial=True)
+    return result.assign_attrs(t_r=t_r, hrf_model=hrf_model)
+
+
+def _kernel(t_r: float, hrf_model: str) -> np.ndarray:
+    from nilearn.glm.first_level import compute_regressor
+
+    times = t_r * np.arange(int(_HRF_SECONDS / t_r) + 2)
+    kernel = compute_regressor(np.array([[0], [t_r], [1]]), hrf_model, times)[0][:, 0]
+    return kernel / kernel.sum()
+
+
+def _runs_in_order(responses: xr.DataArray) -> list[np.ndarray]:
+    """The places of each run's frames, in time."""
+    table = pd.DataFrame({"label": responses["image"].values})
+    for name in ("session", "run", "frame"):
+        if name in responses.coords and responses[name].dims == ("image",):
+            table[name] = responses[name].values
+    time = "frame" if "frame" in table else "label"
+    keys = [name for name in ("session", "run") if name in table]
+    runs = [run for _, run in table.groupby(keys, dropna=False)] if keys else [table]
+    runs = [run.sort_values("frame") for run in runs] if time == "frame" else runs
+    for run in runs:
+        if run[time].dtype.kind in "iu" and (np.diff(run[time]) != 1).any():
+            raise ValueError(
+                f"The frames {examples(run[time], 8)} are not an unbroken series. Convolve before "
+                "you select frames. If these labels name pictures, number the frames in the "
+                "coordinate 'frame'."
+            )
+    return [run.index.to_numpy() for run in runs]
+
+
+def _blur(runs: list[np.ndarray], kernel: np.ndarray) -> sparse.csr_array:
+    """(frame, frame) weights. Lags that reach back past a run's start fall on its first frame."""
+    lags = np.arange(len(kernel))
+    earlier = np.concatenate([run[(np.arange(len(run))[:, None] - lags).clip(0)] for run in runs])
+    frames = np.concatenate(runs)
+    weights, places = np.tile(kernel, len(frames)), (frames.repeat(len(lags)), earlier.ravel())
+    return sparse.csr_array((weights, places), shape=(len(frames), len(frames)))
