@@ -16,7 +16,7 @@ import numpy as np
 
 N_TRAIN, N_TEST, N_COMPONENTS, N_VOXELS = 8_000, 2_000, 1_000, 19_165
 ALPHAS = np.logspace(0, 4.5, 10)
-MIN_SPEEDUP, MAX_GB, R2_TOLERANCE = 4, 3, 1e-3
+MIN_SPEEDUP, MAX_GB, R2_TOLERANCE = 8, 3, 1e-3
 
 
 def problem(scale):

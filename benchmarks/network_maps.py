@@ -3,8 +3,8 @@
     python benchmarks/network_maps.py IMAGES RUN [RUN ...] --out out/maps
 
 IMAGES has train/ and test/, each with a subfolder for each class, and each RUN is a training run;
-`examples/train_small.py` leaves both. A pretrained ResNet-18, its units placed on training pictures, is the
-control.
+`examples/train_small.py` leaves both. A pretrained ResNet-18, its units placed on training
+pictures, is the control.
 """
 
 import argparse

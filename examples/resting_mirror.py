@@ -2,11 +2,12 @@
 
 python examples/resting_mirror.py RUN.rh.mgz RUN.lh.mgz
 
-The files are on fsaverage5; the README says where to get a public pair.
+The files are on fsaverage5; the gallery says where to get a public pair.
 """
 
 import argparse
 
+import matplotlib.pyplot as plt
 import numpy as np
 from nilearn.datasets import load_fsaverage
 
@@ -35,8 +36,16 @@ if __name__ == "__main__":
     parser.add_argument("files", nargs=2, help="the right hemisphere's, then the left's")
     parser.add_argument("--smooth", action="store_true", help="use the smoothness prior")
     parser.add_argument("--replicates", type=int, default=99)
+    parser.add_argument("--figure", help="a picture to write")
     options = parser.parse_args()
     sides = [nt.open_responses(file) for file in options.files]
     result = mirror_symmetry(*sides, smooth=options.smooth, n_replicates=options.replicates)
     print(f"Assumed: {result.assumed}")
     print(result.drop_dims("replicate").to_dataframe()[["observed", "null_mean", "low", "p", "z"]])
+    if options.figure:
+        figure, ax = plt.subplots(figsize=(6, 3), layout="constrained")
+        ax.hist(result.replicates.values.ravel(), color="0.6", label="At other times")
+        ax.axvline(result.observed.item(), color="C3", label="At the same time")
+        ax.set(xlabel="Median distance from the mirror position (mm)", ylabel="Replicates", xlim=0)
+        ax.legend(frameon=False)
+        figure.savefig(options.figure, dpi=100)

@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 import timm
-import xarray as xr
 
 import neurotopo as nt
 from neurotopo.models import Preprocessing
@@ -28,7 +27,7 @@ networks = {
 }
 options = {"images": networks["ResNet-18"].image.values, "dims": "subject"}
 regions = {roi: nt.open_rdms(folder / f"fmri_{roi}_RDMs.npz", **options) for roi in ("EVC", "IT")}
-brains = xr.concat(regions.values(), "roi").assign_coords(roi=list(regions), serial=False)
+brains = nt.stack_results(regions, "roi").assign_coords(serial=False)
 
 table = nt.compare_networks(networks, brains, method="rsa")
 for names in (

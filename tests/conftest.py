@@ -38,3 +38,17 @@ def command():
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def from_hub():
+    """Call something that downloads weights."""
+
+    def call(load, *arguments, **options):
+        try:
+            return load(*arguments, **options)
+        except OSError as error:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"No weights from the hub: {error}")
+
+    return call

@@ -24,7 +24,8 @@ def correspondence(mapping: xr.Dataset) -> xr.DataArray:
     """For each target region, the fraction of its matched points whose partner is in that region.
 
     The coordinate `n_matched` is the denominator, and `n_total` the size of the region. A region
-    with no matched point has NaN. Under a soft mapping, it is the fraction of their weight.
+    with no matched point has NaN, and so has one that the source lacks. Under a soft mapping, it
+    is the fraction of their weight.
 
     Examples
     --------
@@ -49,6 +50,7 @@ def correspondence(mapping: xr.Dataset) -> xr.DataArray:
         "n_total": ("roi", [np.count_nonzero(target_roi == name) for name in names]),
     }
     fraction = group_means(target_roi[targets], names, weights_of(mapping), agrees)
+    fraction[~np.isin(names, source_roi[took_part(mapping, "source")])] = np.nan
     return mark_simulated(xr.DataArray(fraction, coords, "roi", name="correspondence"), mapping)
 
 
@@ -68,7 +70,7 @@ def correspondence_chance(mapping: xr.Dataset) -> xr.DataArray:
     """
     names = correspondence(mapping)["roi"].values
     sources = regions_of(mapping, "source")[took_part(mapping, "source")]
-    shares = [np.mean(sources == name) for name in names]
+    shares = [np.mean(sources == name) or np.nan for name in names]
     return mark_simulated(xr.DataArray(shares, {"roi": names}, "roi", name="chance"), mapping)
 
 

@@ -15,9 +15,9 @@ _SHORTEST_T_R, _LONGEST_T_R = 0.01, 16
 def convolve_hrf(responses: xr.DataArray, *, t_r: float, hrf_model: str = "glover") -> xr.DataArray:
     """Delay and blur responses in time as blood flow does, so that they can meet a BOLD run.
 
-    Each image is a frame of the run, shown from the start of that frame until the next. The first
-    is taken to have been on the screen before the run began, so a unit's response to a blank
-    screen makes no transient. Each `run` is convolved by itself.
+    Each image is a frame of the run, shown for as long as that frame lasts, and the result is
+    the signal at each frame's middle. The first image is taken to have been on the screen before
+    the run began, so a response to a blank screen makes no transient. Each `run` stands alone.
 
     Parameters
     ----------
@@ -35,8 +35,8 @@ def convolve_hrf(responses: xr.DataArray, *, t_r: float, hrf_model: str = "glove
     Examples
     --------
     >>> flash = xr.DataArray([np.arange(20) == 3], dims=("unit", "image"))
-    >>> int(nt.convolve_hrf(flash, t_r=2.0).argmax("image")[0])
-    6
+    >>> int(nt.convolve_hrf(flash, t_r=1.0).argmax("image")[0])
+    8
     """
     point_dim(responses)
     require_choice("hrf_model", hrf_model, ("glover", "spm"))
@@ -69,7 +69,7 @@ def _kernel(t_r: float, hrf_model: str) -> np.ndarray:
     from nilearn.glm.first_level import compute_regressor
 
     times = t_r * np.arange(int(_HRF_SECONDS / t_r) + 2)
-    kernel = compute_regressor(np.array([[0], [t_r], [1]]), hrf_model, times)[0][:, 0]
+    kernel = compute_regressor(np.array([[-t_r / 2], [t_r], [1]]), hrf_model, times)[0][:, 0]
     return kernel / kernel.sum()
 
 

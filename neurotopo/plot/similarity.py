@@ -23,6 +23,7 @@ _BAR_COLOR = "#8fb4dc"
 _PANELS_PER_ROW = 4
 _MAX_PANELS = 48
 _MAX_NAMED_IMAGES = 20
+_MAX_PIXELS = 1000  # a side. matplotlib needs about 80 bytes to draw each cell
 
 
 def plot_rdm(
@@ -40,7 +41,8 @@ def plot_rdm(
 
     A stack of RDMs gets a panel each, and then `ax` and the result are lists of axes. Images with
     no label, or none of `categories`, are left out. Each panel's colours span the 1st to 99th
-    percentile of its pairs unless `vmin` or `vmax` is given; the diagonal is blank.
+    percentile of its pairs unless `vmin` or `vmax` is given; the diagonal is blank. Beyond
+    1,000 images, neighbouring cells are averaged.
 
     Examples
     --------
@@ -60,10 +62,10 @@ def plot_rdm(
     panels = _panels(ax, stack.size, (4.0, 3.3))
     measure = "1 − r" if rdm.attrs.get("measure") == "correlation" else "Dissimilarity"
     for panel, matrix, title in zip(panels, matrices, _titles(stack), strict=True):
-        low, high = np.percentile(squareform(matrix, checks=False), [1, 99])
-        np.fill_diagonal(matrix, np.nan)
+        low, high = np.percentile(squareform(matrix, checks=False), [1, 99], overwrite_input=True)
         picture = panel.imshow(
-            matrix,
+            _as_pixels(matrix),
+            extent=(-0.5, len(images) - 0.5, len(images) - 0.5, -0.5),
             cmap=cmap,
             vmin=low if vmin is None else vmin,
             vmax=high if vmax is None else vmax,
@@ -152,6 +154,15 @@ def plot_category_contrast(
     meaning = {"d": f"Cohen's d\n{first} − {second}", "separation": "Separation\nwithin − between"}
     panels[0].set_ylabel(meaning[effect])
     return panels if is_several else panels[0]
+
+
+def _as_pixels(matrix: np.ndarray) -> np.ndarray:
+    """The means of blocks of an RDM, without its diagonal of zeros."""
+    starts = np.linspace(0, len(matrix), min(len(matrix), _MAX_PIXELS), endpoint=False, dtype=int)
+    sizes = np.diff(starts, append=len(matrix))
+    sums = np.add.reduceat(np.add.reduceat(matrix, starts, axis=1), starts, axis=0)
+    counts = np.outer(sizes, sizes) - np.diag(sizes)
+    return sums / np.where(counts, counts, np.nan)
 
 
 def _draw_effects(ax: Axes, contrast: xr.Dataset, effect: str) -> None:

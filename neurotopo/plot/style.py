@@ -18,8 +18,8 @@ _OTHER_COLORS = ("#e69f00", "#7b52ab", "#17becf", "#d62728", "#8c564b", "#bcbd22
 
 
 def region_colors(names: list[str]) -> dict[str, str]:
-    """The streams keep their colours; every other name gets a different one."""
-    others = [name for name in names if name not in STREAM_COLORS]
+    """The streams keep their colours; every other name gets one that ignores their order."""
+    others = sorted({*names} - {*STREAM_COLORS}, key=str)
     palette = list(_OTHER_COLORS)
     if len(others) > len(palette):
         palette = [mpl.colors.to_hex(c) for c in mpl.cm.turbo(np.linspace(0.03, 0.97, len(others)))]
@@ -40,6 +40,7 @@ def panel_grid(n_rows: int, n_columns: int, size: tuple[float, float], **options
 def wrapped_panels(count: int, n_columns: int, size: tuple[float, float], **options: Any) -> list:
     """Row by row, without those that the last row has to spare."""
     grid = panel_grid(-(-count // n_columns), n_columns, size, **options).ravel()
+    grid[0].figure.get_layout_engine().set(hspace=0.08)
     for spare in grid[count:]:
         spare.remove()
     for ax in grid[:count]:

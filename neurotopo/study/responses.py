@@ -5,7 +5,7 @@ Planning opens whatever the workers will, and so checks and fetches it beforehan
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from pathlib import Path
 
@@ -76,17 +76,23 @@ class Responses:
         self.given = study.data
         self.data: Given = study.data.model_dump(exclude_none=True, exclude={"subjects", "stores"})
         with blaming("data"):
-            for subject in study.data.subject_names():
-                self.brains[subject] = self._brain(subject)
+            found = {subject: self._brain(subject) for subject in study.data.subject_names()}
+        name, like = next(((name, own) for name, own in found.items() if own), ("", None))
+        for subject, own in found.items():
+            if like and not own:
+                self.plan.stand_ins[f"subject {subject}"] = f"like subject {name}"
+                own = replace(like, task=self._assumed_reading(subject, like.task.shape))
+            self.brains[subject] = own or self._assumed_brain(subject)
 
-    def _brain(self, subject: Subject) -> Brain:
+    def _brain(self, subject: Subject) -> Brain | None:
+        """None in a dry run, if the data are not there yet."""
         try:
             data = self._source(subject)
             responses = _open_brain(data, subject)
         except FileNotFoundError:
             if not self.may_assume:
                 raise
-            return self._assumed_brain(subject)
+            return None
         names = region_names(np.ravel(responses.coords.get("roi", "")))
         if not (regions := region_order(names)):
             raise ValueError(
@@ -142,18 +148,18 @@ class Responses:
             data["store"] = stores[str(subject)]
         return data | {"seed": self.study.seed} if data["kind"] == "simulated" else data
 
+    def _assumed_reading(self, subject: Subject, shape: tuple[int, int]) -> Task:
+        title, parameters = f"read subject {subject}", {"subject": subject}
+        return self.plan.add(Task(brain, title, parameters, {}, _copying(shape), None, shape))
+
     def _assumed_brain(self, subject: Subject) -> Brain:
         responses = stand_ins.brain(self.data, subject, len(self.brains), self.data.get("roi", []))
         shape = responses.shape[0], responses.shape[1]
         self.plan.stand_ins[f"subject {subject}"] = "{:,} voxels and {:,} images".format(*shape)
-        task = Task(
-            brain, f"read subject {subject}", {"subject": subject}, {}, _copying(shape), None, shape
-        )
+        task = self._assumed_reading(subject, shape)
         sample, images = responses[:1].assign_coords(serial=False), responses.get_index("image")
         regions = region_order(responses["roi"].values)
-        return Brain(
-            self.plan.add(task), images, sample, regions, _places(responses), is_assumed=True
-        )
+        return Brain(task, images, sample, regions, _places(responses), is_assumed=True)
 
     def activations(self, name: str, subject: Subject, *, one_layer: bool) -> Activations:
         """A network's `layer`, or else its `layers`, on the images that a subject saw."""

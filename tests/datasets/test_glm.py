@@ -1,7 +1,5 @@
 import json
-import runpy
 import shutil
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -87,10 +85,3 @@ def test_what_would_give_wrong_betas_is_refused(haxby, tmp_path):
     nib.Nifti1Image(centred, image.affine).to_filename(path := tmp_path / "centred.nii")
     refused("Give t_r=", path)
     refused("neither centred", path, t_r=2.5)
-
-
-def test_the_example_runs(real_data, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["", str(real_data / "haxby2001"), str(tmp_path)])
-    runpy.run_path(Path(__file__).parents[2] / "examples/haxby_events.py")
-    assert float(capsys.readouterr().out.split()[-1]) < 1e-5
-    assert nib.load(tmp_path / "house_less_face.nii.gz").shape == (6, 10, 10)

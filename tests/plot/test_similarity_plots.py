@@ -34,6 +34,15 @@ def test_an_rdm_is_sorted_by_category(study):
     assert not np.isnan(rdms).any()
 
 
+def test_a_large_rdm_is_drawn_as_means_without_its_diagonal(study, monkeypatch):
+    monkeypatch.setattr("neurotopo.plot.similarity._MAX_PIXELS", 5)
+    rdm = study[0][1]
+    (image,) = nt.plot_rdm(rdm).images
+    blocks = (rdm.values + np.diag([np.nan] * 15)).reshape(5, 3, 5, 3)
+    np.testing.assert_allclose(image.get_array(), np.nanmean(blocks, axis=(1, 3)), rtol=1e-6)
+    assert tuple(image.get_extent()) == (-0.5, 14.5, 14.5, -0.5)
+
+
 def test_a_stack_fills_the_given_axes(study):
     rdms, _ = study
     axes = plt.subplots(1, 2)[1]

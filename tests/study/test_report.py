@@ -1,9 +1,12 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 
 import neurotopo as nt
+from neurotopo.study.dry_run import dry_run
 
 STUDY = """
 data: {kind: stores, stores: {a: a.zarr, b: b.zarr, c: c.zarr}, serial: false}
@@ -45,7 +48,8 @@ def test_regions_keep_the_datas_order_and_nulls_say_what_they_assumed(out):
         19,
         "independent images (declared)",
     )
-    (answer,) = pd.read_csv(out / "tables/answers.csv").itertuples()
+    answer, held_out = pd.read_csv(out / "tables/answers.csv").itertuples()
+    assert held_out.effect.endswith("over 3 subjects")
     assert (answer.verdict, answer.p_corrected) == ("Yes, for V2, V10 and IT", 0.05)
 
 
@@ -55,3 +59,20 @@ def test_a_figures_numbers_are_the_jackknifes(out):
     margin = scipy.stats.t.ppf(0.975, 2) * np.sqrt(2 * np.var(without))
     drawn = pd.read_csv(out / "figures/brain_to_brain-2.csv").iloc[-1]
     assert (drawn.r, drawn.high) == pytest.approx((rows.value.mean(), rows.value.mean() + margin))
+
+
+def test_a_region_that_one_subject_lacks_is_not_counted_as_a_failure_to_match(out, tmp_path):
+    brain = nt.load(out.parent / "c.zarr")
+    nt.save(brain[brain.roi.values != "IT"], tmp_path / "c.zarr")
+    for name in ("a.zarr", "b.zarr"):
+        shutil.copytree(out.parent / name, tmp_path / name)
+    (tmp_path / "study.yaml").write_text(STUDY.replace("19", "0"))
+    assert not nt.run_study(tmp_path / "study.yaml", tmp_path / "out", workers=1).failures
+    rows = pd.read_csv(tmp_path / "out/tables/mappings.csv")
+    rows = rows.query("metric == 'correspondence' and roi == 'IT' and source_subject != 'c'")
+    drawn = pd.read_csv(tmp_path / "out/figures/brain_to_brain-1.csv").set_index("roi").loc["IT"]
+    assert drawn.correspondence == pytest.approx(100 * rows.value.mean()) and drawn.n_subjects == 2
+    assert "it has no IT" in (tmp_path / "out/index.html").read_text()
+
+    shutil.rmtree(tmp_path / "b.zarr")
+    assert "subject b: like subject a" in dry_run(tmp_path / "study.yaml", None)

@@ -1,8 +1,13 @@
 """Ridge regression with an intercept and a cross-validated penalty per target.
 
 Minimises ‖y − Xw − b‖² + α‖w‖². The error of a fold with validation design V and targets y is
-‖y‖² − 2 wᵀVᵀy + ‖Rw‖², where RᵀR = VᵀV. So the targets are passed over once, and no prediction is
-formed. NumPy in, NumPy out.
+‖y‖² − 2 wᵀVᵀy + wᵀGw, where G = VᵀV. So the targets are passed over once, and no prediction is
+formed. In the eigenbasis of the fitting rows, wᵢ = sᵢfᵢ with sᵢ = 1 / (λᵢ + α). Since
+sᵢsⱼ = (sᵢ − sⱼ) / (λⱼ − λᵢ),
+
+    wᵀGw = Σ sᵢ² Gᵢᵢ fᵢ² + 2 Σ sᵢ fᵢ (Cf)ᵢ,   where Cᵢⱼ = Gᵢⱼ / (λⱼ − λᵢ) and Cᵢᵢ = 0,
+
+so one product, Cf, serves every penalty. NumPy in, NumPy out.
 """
 
 from dataclasses import dataclass
@@ -10,7 +15,8 @@ from itertools import pairwise
 
 import numpy as np
 
-_BANDS = 8  # of R, whose zeros below the diagonal are skipped band by band
+_SAME_EIGENVALUE = 1e-8  # a relative gap, across which rounding would cost as much as ignoring it
+_LARGEST_IN_SINGLE = 1e3  # entry of C, which multiplies the rounding error
 
 
 @dataclass(frozen=True)
@@ -31,12 +37,13 @@ class _Fold:
     fitting_mean: np.ndarray
     rotation: np.ndarray  # (eigenvector, feature)
     shrinkage: np.ndarray  # (alpha, eigenvector): 1 / (eigenvalue + alpha)
-    triangle: np.ndarray  # R
+    diagonal: np.ndarray  # of G
+    coupling: np.ndarray  # C
 
 
 def memory_for_ridge(n_rows: int, n_features: int, n_folds: int, itemsize: int) -> float:
     """Bytes that `Ridge` holds or needs while it is set up."""
-    return (16 + itemsize) * n_rows * n_features + (32 + 2 * n_folds * itemsize) * n_features**2
+    return (16 + itemsize) * n_rows * n_features + (48 + n_folds * (8 + itemsize)) * n_features**2
 
 
 class Ridge:
@@ -57,7 +64,7 @@ class Ridge:
         self.alphas, self.dtype = alphas / self.scale**2, dtype
         self.design = centred.astype(dtype)
         gram = centred.T @ centred
-        self.rotation, self.shrinkage = self._diagonalised(gram)
+        self.rotation, self.shrinkage = self._for_products(*_diagonalised(gram))
         bounds = np.concatenate([[0], np.cumsum(fold_sizes)])
         self.folds = [self._fold(centred, gram, slice(*rows)) for rows in pairwise(bounds)]
 
@@ -100,34 +107,43 @@ class Ridge:
         validation = fold.rotation @ (
             product - np.outer(fold.design_sum, offset) - np.outer(fold.fitting_mean, centred_sum)
         )
-        errors = (n_own * offset - 2 * own_sum) * offset - 2.0 * (
-            fold.shrinkage @ (fitting * validation)
-        )
-        n_rows = len(fold.triangle)
-        step = max(128, -(-n_rows // _BANDS))
-        for start in range(0, n_rows, step):
-            band = fold.triangle[start : start + step, start:]
-            scaled = band * fold.shrinkage[:, None, start:]
-            rotated = scaled.reshape(-1, band.shape[1]) @ fitting[start:]
-            rotated = rotated.reshape(len(self.alphas), len(band), -1)
-            errors += np.einsum("aij,aij->aj", rotated, rotated)
-        return errors
+        crossed = fold.coupling @ fitting.astype(fold.coupling.dtype, copy=False) - validation
+        errors = (n_own * offset - 2 * own_sum) * offset + 2 * fold.shrinkage @ (fitting * crossed)
+        return errors + (fold.shrinkage * fold.diagonal * fold.shrinkage) @ (fitting * fitting)
 
     def _fold(self, design: np.ndarray, gram: np.ndarray, rows: slice) -> _Fold:
         own = design[rows]
         own_sum, n_fitting = own.sum(axis=0), len(design) - len(own)
         mean = -own_sum / n_fitting
-        rotation, shrinkage = self._diagonalised(gram - own.T @ own + np.outer(mean, own_sum))
-        triangle = np.array(np.linalg.qr((own - mean) @ rotation.T, mode="r"), self.dtype)
-        own_sum, mean = own_sum.astype(self.dtype), mean.astype(self.dtype)
-        return _Fold(rows, n_fitting, own_sum, mean, rotation, shrinkage, triangle)
+        eigenvalues, vectors = _diagonalised(gram - own.T @ own + np.outer(mean, own_sum))
+        rotated = (own - mean) @ vectors
+        # Among equal eigenvalues any basis will do, so take the one in which G is diagonal too.
+        group = np.cumsum(np.diff(eigenvalues, prepend=0) > _SAME_EIGENVALUE * eigenvalues)
+        for number in np.flatnonzero(np.bincount(group) > 1):
+            tied = group == number
+            _, turn = np.linalg.eigh(rotated[:, tied].T @ rotated[:, tied])
+            vectors[:, tied], rotated[:, tied] = vectors[:, tied] @ turn, rotated[:, tied] @ turn
+        own_gram = rotated.T @ rotated
+        gaps = np.where(group == group[:, None], np.inf, eigenvalues - eigenvalues[:, None])
+        coupling = own_gram / gaps
+        if np.abs(coupling).max(initial=0) < _LARGEST_IN_SINGLE:
+            coupling = coupling.astype(self.dtype)
+        own_sum, mean, diagonal = (v.astype(self.dtype) for v in (own_sum, mean, np.diag(own_gram)))
+        rotation, shrinkage = self._for_products(eigenvalues, vectors)
+        return _Fold(rows, n_fitting, own_sum, mean, rotation, shrinkage, diagonal, coupling)
 
-    def _diagonalised(self, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Directions without variance get no weight, so a penalty of 0 gives the shortest fit."""
-        eigenvalues, vectors = np.linalg.eigh(gram)
-        kept = eigenvalues > len(gram) * np.finfo(float).eps
-        shrinkage = 1 / (eigenvalues[kept] + self.alphas[:, None])
-        return vectors[:, kept].T.astype(self.dtype, order="C"), shrinkage.astype(self.dtype)
+    def _for_products(
+        self, eigenvalues: np.ndarray, vectors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        shrinkage = 1 / (eigenvalues + self.alphas[:, None])
+        return vectors.T.astype(self.dtype, order="C"), shrinkage.astype(self.dtype)
+
+
+def _diagonalised(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Directions without variance get no weight, so a penalty of 0 gives the shortest fit."""
+    eigenvalues, vectors = np.linalg.eigh(gram)
+    kept = eigenvalues > len(gram) * np.finfo(float).eps
+    return eigenvalues[kept], vectors[:, kept]
 
 
 def held_out_scores(predicted: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

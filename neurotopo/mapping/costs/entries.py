@@ -62,7 +62,7 @@ def as_entries(
     return Entries(views[0], views[1], views[2], sign, allowed)
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@kernel(inner=True, fastmath={"reassoc", "contract"})
 def _product(rows: np.ndarray, columns: np.ndarray, row: int, column: int) -> np.float32:
     total = np.float32(0)
     for k in range(rows.shape[1]):
@@ -77,7 +77,7 @@ def value_at(entries: Entries, row: int, column: int | np.integer) -> float:
     return _product(entries.rows, entries.columns, row, np.int64(column))
 
 
-@kernel()
+@kernel(inner=True)
 def is_allowed(allowed: Allowed, row: int, column: int) -> bool:
     for kind in (OWN, SHARED):
         for piece in range(allowed.ranges[row, kind, 0], allowed.ranges[row, kind, 1]):
@@ -86,7 +86,7 @@ def is_allowed(allowed: Allowed, row: int, column: int) -> bool:
     return False
 
 
-@kernel()
+@kernel(inner=True)
 def cost_at(entries: Entries, row: int, column: int) -> float:
     cost = entries.sign * np.float64(value_at(entries, row, column))
     if entries.allowed.penalty and not is_allowed(entries.allowed, row, column):
@@ -110,7 +110,7 @@ def are_allowed(allowed: Allowed, rows: np.ndarray, columns: np.ndarray) -> np.n
     return found
 
 
-@kernel()
+@kernel(inner=True)
 def are_twins(lines: np.ndarray, row: int, other: int) -> bool:
     """Whether both are rows, and equal in these values or responses."""
     if min(row, other) < 0:
@@ -139,7 +139,7 @@ def fill_costs(
                 out[row, k] += allowed.penalty * (not is_allowed(allowed, row, listed[row, k]))
 
 
-@kernel()
+@kernel(inner=True)
 def read_span(entries: Entries, row: int, start: int, count: int, out: np.ndarray) -> None:
     """Write the costs from column `start` on, as if a prior allowed none of them."""
     sign, penalty = entries.sign, entries.allowed.penalty
@@ -152,7 +152,7 @@ def read_span(entries: Entries, row: int, start: int, count: int, out: np.ndarra
             out[k] = sign * _product(entries.rows, entries.columns, row, start + k) + penalty
 
 
-@kernel()
+@kernel(inner=True)
 def read_likely(
     entries: Entries, row: int, n_columns: int, words: np.ndarray, out: np.ndarray
 ) -> int:

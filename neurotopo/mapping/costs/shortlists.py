@@ -103,7 +103,7 @@ def rescan_rows(
     return -1
 
 
-@kernel()
+@kernel(inner=True)
 def rescan(
     entries: Entries, prices: np.ndarray, lists: Shortlists, scratch: Scratch, row: int
 ) -> bool:
@@ -129,7 +129,7 @@ def rescan(
     return is_valid
 
 
-@kernel()
+@kernel(inner=True)
 def _gather_likely(
     entries: Entries, prices: np.ndarray, scratch: Scratch, row: int, stride: int
 ) -> tuple[int, float]:
@@ -161,7 +161,7 @@ def _gather_likely(
     return count, min(threshold, entries.allowed.beyond[row])
 
 
-@kernel()
+@kernel(inner=True)
 def _fetch(row_values: np.ndarray, sign: float) -> bool:
     """Bring a row into cache, and return whether it is free of NaN and of costs of -inf.
 
@@ -173,7 +173,7 @@ def _fetch(row_values: np.ndarray, sign: float) -> bool:
     return not is_invalid
 
 
-@kernel()
+@kernel(inner=True)
 def _gather_all(
     row_values: np.ndarray, sign: float, prices: np.ndarray, scratch: Scratch, row: int, stride: int
 ) -> tuple[int, float]:
@@ -187,7 +187,7 @@ def _gather_all(
         span, span_prices = row_values[start : start + SPAN], prices[start : start + SPAN]
         for k in range(len(span)):
             minima[k] = min(sign * np.float64(span[k]) + span_prices[k], minima[k])
-    bound = _threshold(minima, SPAN, stride, folds)
+    bound = _threshold(minima, len(minima), stride, folds)
     count = n_groups = 0
     for group in range(SPAN):
         groups[np.uint64(n_groups)] = group
@@ -222,7 +222,7 @@ def _start_of_ties(row: int, count: int) -> int:
     return (row * 2654435761) % count
 
 
-@kernel()
+@kernel(inner=True)
 def _keep_cheapest(scratch: Scratch, count: int, capacity: int, row: int) -> tuple[int, float]:
     """Halve the gathered columns until they fit. Return their number and the new bound."""
     columns, costs, values = scratch.columns, scratch.costs, scratch.values
@@ -245,7 +245,7 @@ def _keep_cheapest(scratch: Scratch, count: int, capacity: int, row: int) -> tup
     return count, bound
 
 
-@kernel()
+@kernel(inner=True)
 def _threshold(values: np.ndarray, count: int, stride: int, folds: np.ndarray) -> float:
     """A value above a few dozen of every `stride`-th, found by counting, which does not branch."""
     folds[:] = np.inf
@@ -266,7 +266,7 @@ def _threshold(values: np.ndarray, count: int, stride: int, folds: np.ndarray) -
     return threshold
 
 
-@kernel()
+@kernel(inner=True)
 def _middle(values: np.ndarray) -> float:
     """The median of nine evenly spaced entries."""
     sample = values[:: len(values) // 9][:9]

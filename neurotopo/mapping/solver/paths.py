@@ -94,7 +94,7 @@ def augment_rows(
     return len(rows)
 
 
-@kernel()
+@kernel(inner=True)
 def _search(
     entries: Entries,
     lists: Shortlists,
@@ -110,11 +110,11 @@ def _search(
         search
     )
     root_slot = n_columns = len(prices)
-    end, length = FREE, np.inf
+    end, length = np.int64(FREE), np.inf  # as a literal, it would have `_offer_all` compiled twice
     n_settled = n_touched = work = 0
 
     slot, reach = root_slot, 0.0
-    last_read, last_offset = FREE, np.inf  # a copy of the row last read whole has nothing to add
+    last_read, last_offset = end, np.inf  # a copy of the row last read whole has nothing to add
     while True:
         is_new = distance[slot] > -np.inf
         if is_new:
@@ -193,7 +193,7 @@ def _search(
             slot = _find(key, block * _BLOCK, _BLOCK, reach)
 
 
-@kernel()
+@kernel(inner=True)
 def _offer_all(
     entries: Entries,
     matching: Matching,
@@ -260,7 +260,7 @@ def _offer(
     return end, length
 
 
-@kernel()
+@kernel(inner=True)
 def _exchange(
     entries: Entries,
     matching: Matching,
@@ -283,7 +283,7 @@ def _exchange(
         column = slot
 
 
-@kernel()
+@kernel(inner=True)
 def _reset(search: Search, n_settled: int, n_touched: int) -> None:
     key, block_key, distance, _, _, settled, touched, is_fresh, _, _ = search
     block_key[:] = np.inf
@@ -302,7 +302,7 @@ def _renew_block(key: np.ndarray, block_key: np.ndarray, slot: int) -> None:
     block_key[slot // _BLOCK] = _least(key, slot // _BLOCK * _BLOCK, _BLOCK)
 
 
-@kernel(fastmath=_UNORDERED_MINIMUM)
+@kernel(inner=True, fastmath=_UNORDERED_MINIMUM)
 def _renew_blocks(key: np.ndarray, block_key: np.ndarray) -> None:
     for block in range(len(block_key)):
         least = np.inf
@@ -312,7 +312,7 @@ def _renew_blocks(key: np.ndarray, block_key: np.ndarray) -> None:
         block_key[block] = least
 
 
-@kernel(fastmath=_UNORDERED_MINIMUM)
+@kernel(inner=True, fastmath=_UNORDERED_MINIMUM)
 def _least(values: np.ndarray, start: int, count: int) -> float:
     least = np.inf
     for k in range(np.uint64(start), np.uint64(start + count)):
@@ -320,7 +320,7 @@ def _least(values: np.ndarray, start: int, count: int) -> float:
     return least
 
 
-@kernel()
+@kernel(inner=True)
 def _find(values: np.ndarray, start: int, count: int, wanted: float) -> int:
     """The last place that holds `wanted`. Without an early exit, the loop vectorises."""
     found = 0

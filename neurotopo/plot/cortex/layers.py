@@ -64,7 +64,11 @@ class View:
             known = [k for k, own in enumerate(point_sets) if _are_same(own, coloring.points)]
             point_sets += [] if known else [coloring.points]
             number = known[0] if known else len(point_sets) - 1
-            described.append({"name": name, "points": number} | _layer(coloring))
+            # On the sheet, a unit's own region or y would look like a map that was found.
+            is_on_sheet = number == 0 and (name in self.maps or not name.startswith("Partner"))
+            described.append(
+                {"name": name, "points": number, "isOnSheet": is_on_sheet} | _layer(coloring)
+            )
         return {
             "simulated": is_simulated(self.data, *self.maps.values()),
             "layers": described,

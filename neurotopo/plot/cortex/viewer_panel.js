@@ -148,12 +148,14 @@ async function (description) {
     const sheet = view.partners?.sheet;
     if (sheet && partner >= 0) lines.push(`at x = ${rounded(sheet[0][partner])}, y = ${rounded(sheet[1][partner])} mm`);
     byId("pick").textContent = lines.join("\n");
-    byId("sheet").hidden = !sheet;
+    byId("sheet").hidden = byId("sheet-note").hidden = !sheet;
+    byId("sheet-note").textContent = `The model's sheet. ${own.isOnSheet ? "Each unit has the colour of its vertex." : "This layer does not colour it."}`;
+    byId("name").textContent = byId("view").value.length > 30 ? byId("view").value : "";
     if (sheet) drawSheet(sheet, partner);
   }
 
   function drawSheet(axes, marked) {
-    const context = byId("sheet").getContext("2d"), side = byId("sheet").width, { rgba, points } = layer();
+    const context = byId("sheet").getContext("2d"), side = byId("sheet").width, { rgba, isOnSheet } = layer();
     const ends = (pick, start) => axes.map((axis) => axis.reduce((end, v) => (isNaN(v) ? end : pick(end, v)), start));
     const low = ends(Math.min, Infinity), high = ends(Math.max, -Infinity);
     const scale = (side - 30) / Math.max(high[0] - low[0], high[1] - low[1]);
@@ -163,7 +165,7 @@ async function (description) {
     context.clearRect(0, 0, side, side);
     context.fillStyle = "#eee";
     axes[0].forEach((_, unit) => dot(unit));
-    if (points === view.pointSets[0])
+    if (isOnSheet)
       view.partners.of.forEach((unit, point) => {
         context.fillStyle = `rgb(${rgba.subarray(4 * point, 4 * point + 3)},${rgba[4 * point + 3] / 255})`;
         if (unit >= 0) dot(unit);
@@ -255,7 +257,7 @@ async function (description) {
     Object.assign(context, { fillStyle: "#222", font: "14px system-ui, sans-serif" });
     lines.forEach((line, k) => context.fillText(line, 12, 22 + 20 * k, width - 24));
     context.drawImage(legend, 12, 20 * lines.length + 12);
-    Object.assign(document.createElement("a"), { href: picture.toDataURL(), download: "neurotopo.png" }).click();
+    Object.assign(document.createElement("a"), { href: picture.toDataURL(), download: `${lines.join(", ").replace(/[^\p{L}\p{N}, ()-]/gu, "_").slice(0, 150)}.png` }).click();
   }
 
   async function choose() {

@@ -129,7 +129,7 @@ def _answers(scores: pd.DataFrame, differences: pd.DataFrame) -> Iterator[Answer
         ways = differs.groupby([np.where(differs["difference"] > 0, "better", "worse"), "rival"])
         found = "; ".join(f"{way} than {rival} in {listed(r['roi'])}" for (way, rival), r in ways)
         best = deciding(rows, rows["difference"].abs())
-        what = f"its lead over {best['rival']} in {best['roi']}"
+        what = f"its score less that of {best['rival']} in {best['roi']}"
         effect = with_interval(what, *best[_DIFFERENCES[:3]])
         verdict = f"It is {found}" if found else "No evidence that it differs from another"
         yield Answer(question, name, verdict, effect, best["p_corrected"])

@@ -19,6 +19,7 @@ from neurotopo.study.nulls import against_nulls, batches, measure_batch, sharing
 from neurotopo.study.report.parts import (
     LEVEL,
     NO_NULLS,
+    NULL_RANGE,
     UNTESTED,
     Answer,
     Picture,
@@ -137,12 +138,12 @@ def _report(_: Settings, results: Results, competition: Competition) -> Iterator
         + NO_NULLS
         * tested.empty,
         list(_pictures(shares, results)),
-        answers=list(_answers(shares, tested, competition)),
+        answers=[*_hypothesis_answers(tested, competition), *_answers(shares, tested, competition)],
         files={"competition": shares, "competition_nulls": tested},
         nulls=tested,
     )
     if len(tested):
-        caption = "Mean shares against that null, two-sided; p_corrected allows for all the rows."
+        caption = f"Mean shares as fractions, against that null, two-sided; {NULL_RANGE}"
         section.tables[caption] = tested[
             ["pool", "role", "roi", "observed", "low", "high", "z", "p_corrected"]
         ]
@@ -190,6 +191,19 @@ def _answers(shares: pd.DataFrame, tested: pd.DataFrame, options: Competition) -
         effect = against_null("share", best, 100, "%")
         no = "No evidence that it does"
         yield Answer.tested(question, name, best, effect, yes=f"It wins {found}", no=no, sides=2)
+
+
+def _hypothesis_answers(tested: pd.DataFrame, options: Competition) -> Iterator[Answer]:
+    question = "Does the hypothesised network win more of its region than by chance?"
+    for pool, (roi, role) in itertools.product(options.pools, options.hypothesis.items()):
+        if tested.empty or (rows := where(tested, pool=pool, role=role, roi=roi)).empty:
+            continue
+        row = rows.iloc[0]
+        name = f"{options.pools[pool][role]} in {roi}"
+        name += f" (in the pool “{pool}”)" * (len(options.pools) > 1)
+        found = "Yes" if row["observed"] > row["null_mean"] else "No, it wins less"
+        effect, no = against_null("share", row, 100, "%"), "No evidence that it does"
+        yield Answer.tested(question, name, row, effect, yes=found, no=no, sides=2)
 
 
 def _pictures(shares: pd.DataFrame, results: Results) -> Iterator[Picture]:

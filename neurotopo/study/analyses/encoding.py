@@ -20,8 +20,8 @@ from neurotopo.study.report.parts import (
     Answer,
     Picture,
     Section,
+    mean_in_words,
     means_of,
-    with_interval,
 )
 from neurotopo.study.report.results import Results, as_array, by_alpha, tells_apart_by_alpha
 from neurotopo.study.responses import Responses
@@ -112,16 +112,18 @@ def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
         "Encoding models",
         "Ridge regression on principal components, scored on held-out images. Each region’s layer "
         "is chosen on the training images, and its median voxel is shown."
-        + " Grey bands are how well the other subjects predict a subject, from the images that all "
-        "saw." * (band is not None),
+        + " Grey bands span how well the other subjects predict each subject, from the images that "
+        "all saw." * (band is not None),
         tables={"Means over subjects; share_at_edge took the smallest or largest penalty": means},
         files={"encoding": table, "subject_ceiling": limits},
     )
+    if band is not None:
+        ends = xr.Dataset({"lowest": band.min("subject"), "highest": band.max("subject")})
+        section.tables[f"The grey bands ({name})"] = ends.to_dataframe().reset_index()
     label = "Held-out R²" + " / noise ceiling" * (name != "r2")
     caption = f"{label} of the median voxel ({name}). {INTERVALS}"
     for network, own in table.groupby("network", sort=False):
-        mean = means_of(as_array(own, ["subject"], name))
-        effect = with_interval(name, *mean.iloc[0]) if len(mean) else ""
+        effect = mean_in_words(name, own, name)
         section.answers.append(Answer("How well does it predict voxels?", str(network), "", effect))
     if tells_apart_by_alpha(topographic := table.dropna(subset="alpha"), ["network"]):
         values = by_alpha(topographic, name, name)

@@ -11,6 +11,7 @@ import xarray as xr
 from pydantic import Field
 
 import neurotopo as nt
+from neurotopo.analysis.similarity.categories import members_of
 from neurotopo.schema.independence.dependence import Dependence, declared_serial
 from neurotopo.schema.labels import images_by_category, require_two_categories
 from neurotopo.schema.responses import MIN_IMAGES, mark_simulated, point_dim
@@ -181,15 +182,19 @@ def _answers(table: pd.DataFrame, contrasts: dict, first: str, second: str) -> I
         own = own.assign(p_corrected=own["p"], n_valid=contrasts[network].attrs["n_permutations"])
         best, differs = deciding(own, own["d"].abs()), own[own["p"] <= LEVEL]
         ways = differs.groupby(np.where(differs["d"] > 0, "More", "Less"))
-        yes = "; ".join(f"{way} alike in {listed(rows['stage'])}" for way, rows in ways)
+        yes = "; ".join(
+            f"{way} alike" + f" in {listed(rows['stage'])}" * (len(own) > 1) for way, rows in ways
+        )
         effect = with_interval(f"d in {best['stage']}", *best[["d", "d_low", "d_high"]])
         no = best["reason"] if np.isnan(best["p"]) else "No evidence of a difference"
         yield Answer.tested(question, str(network or "the brain"), best, effect, yes=yes, no=no)
 
 
-def _cells(rdms: xr.DataArray) -> pd.DataFrame:
-    """A row for each image, as a matrix is read."""
-    return rdms.to_series().unstack().reset_index()
+def _cells(rdms: xr.DataArray, labels: xr.DataArray, categories: tuple) -> pd.DataFrame:
+    """A row for each image, in the figure's order."""
+    order = np.concatenate(list(members_of(rdms, labels, categories).values()))
+    rdms = rdms.sel({dim: order for dim in rdms.dims[-2:]})
+    return rdms.to_series().unstack(sort=False).reset_index()
 
 
 def _correlations(result: xr.Dataset) -> pd.DataFrame:
@@ -238,12 +243,16 @@ def _report(study: Settings, results: Results, **_: Similarity) -> Iterator[Sect
         matrices = partial(nt.plot_rdm, data["rdm"], labelled, categories=(first, second))
         histograms = partial(nt.plot_category_histograms, data.drop_vars("rdm"))
         own = where(table, network=network)[["stage", "d", "separation", "reason"]]
-        cells, counted = partial(_cells, data["rdm"]), partial(_correlations, data)
+        cells, counted = (
+            partial(_cells, data["rdm"], labelled, (first, second)),
+            partial(_correlations, data),
+        )
         section.pictures += [
             Picture(f"RDMs of {name}, sorted by category.", matrices, cells, own),
             Picture(f"Correlations within each category, in {name}.", histograms, counted, own),
         ]
-        if not network or study.networks[network].model == "cornet_s":
+        is_vim1 = study.data is not None and study.data.kind == "vim1"
+        if is_vim1 and (not network or study.networks[network].model == "cornet_s"):
             for stage, value in (_PUBLISHED_CORNET if network else _PUBLISHED_BRAIN).items():
                 d = "".join(
                     f"{abs(d):.3f}" for d in where(table, network=network, stage=stage)["d"]

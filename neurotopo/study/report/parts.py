@@ -16,7 +16,12 @@ FINZI, GOPNARAYAN = "Finzi et al. 2022 (NSD)", "Gopnarayan et al. 2022 (vim-1)"
 NO_NULLS = " That needs null_replicates above 0."
 LEVEL = 0.05
 UNTESTED = "Not tested: null_replicates is 0"
-INTERVALS = "Lines are 95% confidence intervals over subjects; any dots are subjects."
+INTERVALS = (
+    "Any lines are 95% confidence intervals, low to high, which need two subjects, or three for "
+    "pairs of them; any dots are subjects."
+)
+NULL_RANGE = "low and high are the null’s range, and p_corrected allows for all the rows."
+_FEWEST_FOR_Z = 10  # replicates
 _STATISTICS = ("t", "w", "F", "q")
 
 
@@ -67,7 +72,11 @@ def against_null(name: str, row: pd.Series, scale: float = 1, unit: str = "") ->
     observed, null = (f"{scale * row[key]:.3g}{unit}" for key in ("observed", "null_mean"))
     where = f" in {row['roi']}" if row.get("roi") else ""
     kind = f"the {row['null']} null" if "null" in row else "the null"
-    z = f" (z = {row['z']:.1f})" if np.isfinite(row["z"]) else ""
+    z = (
+        f" (z = {row['z']:.1f})"
+        if np.isfinite(row["z"]) and row["n_valid"] >= _FEWEST_FOR_Z
+        else ""
+    )
     return f"{name} is {observed}{where}, against {null} under {kind}{z}"
 
 
@@ -86,12 +95,25 @@ def means_of(values: xr.DataArray) -> pd.DataFrame:
     """The numbers of a figure of means over subjects, with their 95% confidence intervals."""
     mean, margin = mean_and_margin(values.reset_coords(drop=True))
     parts = {str(values.name): mean, "low": mean - margin, "high": mean + margin}
+    is_known = values.notnull().reset_coords(drop=True)
+    others = [dim for dim in values.dims if dim not in (*mean.dims, "subject")]
+    if "subject" in values.dims:
+        parts["n_subjects"] = is_known.any(others).sum("subject")
     table = (
         xr.Dataset(parts).to_dataframe(mean.dims).reset_index()
         if mean.ndim
         else pd.DataFrame([{n: float(v) for n, v in parts.items()}])
     )
     return table.dropna(subset=str(values.name))
+
+
+def mean_in_words(name: str, rows: pd.DataFrame, value: str, scale: float = 1) -> str:
+    """The mean of a table's column over all its regions and subjects."""
+    means = means_of(scale * as_array(rows, ["subject"], value))
+    if means.empty:
+        return ""
+    *mean, count = means.iloc[0]
+    return f"{with_interval(name, *mean)}, over {count:.0f} subject{'s' * (count > 1)}"
 
 
 def with_interval(name: str, value: float, low: float, high: float) -> str:
@@ -148,7 +170,7 @@ class Section:
             rows.append({"question": question, "condition": condition} | row)
             if published and row["effect"] in published and pd.notna(given["paper_F"]):
                 name = f"{question}: {row['effect']}" + (f" ({condition})" if condition else "")
-                values = published[str(row["effect"])], f"F = {given['paper_F']:.1f}"
+                values = published[str(row["effect"])], f"F = {given['paper_F']:.1f} in this design"
                 self.published.append(Published(FINZI, name, "all", *values))
 
     def beside_streams(

@@ -22,6 +22,9 @@ def left_out(results: Results, sections: list[Section]) -> pd.DataFrame:
         for reason, count in counts.sum("roi").to_series().drop("usable", errors="ignore").items():
             what = f"of the {int(counts.sum()):,} voxels of subject {tags['subject']}"
             rows.append({"analysis": "data", "count": count, "what": what, "reason": reason})
+        for roi in (name for name in results.plan.regions if name not in counts["roi"]):
+            what, why = f"region of subject {tags['subject']}", f"it has no {roi}"
+            rows.append({"analysis": "data", "count": 1, "what": what, "reason": why})
     for section in sections:
         rows += [{"analysis": section.name} | row for row in section.left_out]
     return pd.DataFrame(rows, columns=["analysis", "count", "what", "reason"]).drop_duplicates()

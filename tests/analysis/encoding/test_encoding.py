@@ -53,6 +53,20 @@ def test_agrees_with_scikit_learn(n_images, n_units, n_components):
     np.testing.assert_allclose(applied, predicted, atol=1e-8)
 
 
+@pytest.mark.parametrize(("dtype", "atol"), [("f8", 1e-7), ("f4", 1e-4)])
+@pytest.mark.parametrize("unevenness", [0, 1e-9, 1e-7, 1e-4])
+def test_whitened_features_whose_eigenvalues_tie(unevenness, dtype, atol):
+    features, brain = problem(130, 60)
+    x, y = features.values[:100], brain.values[:100]
+    x[:] = 10 * np.linalg.svd(x - x.mean(0), False)[0] * (1 + unevenness * np.arange(60))
+    folds = PredefinedSplit(brain.run[:100])
+    guesses = [cross_val_predict(Ridge(alpha), x, y, cv=folds) for alpha in ALPHAS]
+    expected = np.max([r2_score(y, guess, multioutput="raw_values") for guess in guesses], axis=0)
+    options = dict(test=range(100, 130), alphas=ALPHAS, n_components=None, folds="run", warn=False)
+    result = nt.encode(features, brain.astype(dtype), **options)
+    np.testing.assert_allclose(result.cv_r2, expected, atol=atol)
+
+
 def test_agrees_with_himalaya():
     features, brain = problem(430)
     result = nt.encode(features, brain, test=range(400, 430), alphas=ALPHAS, folds="run")

@@ -1,6 +1,5 @@
 """What runs, on which device, and what is refused for being random."""
 
-import os
 import random
 
 import numpy as np
@@ -24,13 +23,6 @@ class Apply(nn.Module):
 
     def forward(self, values):
         return self.function(values)
-
-
-def from_hub(load, *arguments, **options):
-    try:
-        return load(*arguments, **options)
-    except OSError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"No weights from the hub: {error}")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +82,7 @@ def test_a_batch_that_does_not_fit_is_halved(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "google/vit-base-patch16-224"])
-def test_hugging_face_models_have_their_own_weights_and_preprocessing(name):
+def test_hugging_face_models_have_their_own_weights_and_preprocessing(from_hub, name):
     import transformers
 
     network = from_hub(models.load_network, name)
@@ -105,7 +97,7 @@ def test_hugging_face_models_have_their_own_weights_and_preprocessing(name):
     assert (responses.row == -1).sum() == expected.shape[1]
 
 
-def test_the_papers_resnet50_takes_torchvisions_real_weights(real_data):
+def test_the_papers_resnet50_takes_torchvisions_real_weights(from_hub, real_data):
     from huggingface_hub import hf_hub_download
 
     file = from_hub(hf_hub_download, "timm/resnet50.tv_in1k", "model.safetensors")

@@ -79,6 +79,9 @@ def test_a_click_reads_a_vertex_and_the_view_can_be_moved_and_saved(mapped):
     folder, pairs = mapped
     with browsing(folder) as page:
         page.wait_for_selector("body[data-ready]", state="attached")
+        page.select_option("#nt-layer", "Partner's y")
+        sheet = Image.open(io.BytesIO(page.locator("#nt-sheet").screenshot()))
+        assert not coloured(sheet).any(), "units in the colour of their own y would show a map"
         page.select_option("#nt-layer", "Region")
         assert all(n_near(hues(page), color) > 20_000 for color in STREAM_COLORS.values())
         rows = np.flatnonzero(coloured(Image.open(io.BytesIO(page.screenshot())))[:, 300:].any(1))

@@ -12,7 +12,7 @@ import neurotopo as nt
 from neurotopo.analysis.group.jackknife import SEED, SOURCE
 from neurotopo.schema.grids import is_volume
 from neurotopo.schema.mappings import SIDES, side_of
-from neurotopo.study.analyses.mappings.rows import BRAINS, by_network, of_metric
+from neurotopo.study.analyses.mappings.rows import BRAINS, by_network, named, of_metric
 from neurotopo.study.analyses.mappings.topography import QUESTION, topography_section
 from neurotopo.study.analyses.mappings.work import (
     CLUSTERED_IF,
@@ -30,6 +30,7 @@ from neurotopo.study.report.parts import (
     INTERVALS,
     LEVEL,
     NO_NULLS,
+    NULL_RANGE,
     UNTESTED,
     Answer,
     Picture,
@@ -39,8 +40,8 @@ from neurotopo.study.report.parts import (
     deciding,
     listed,
     mean_as_text,
+    mean_in_words,
     means_of,
-    with_interval,
 )
 from neurotopo.study.report.results import Results, as_array, by_alpha, tells_apart_by_alpha, where
 from neurotopo.study.settings import Settings
@@ -164,6 +165,14 @@ def _score_pictures(table: pd.DataFrame, analysis: str) -> Iterator[Picture]:
             yield Picture(f"{what}, with {algorithm}. {INTERVALS}", draw, means_of(values))
 
 
+def _score_answers(table: pd.DataFrame, analysis: str) -> Iterator[Answer]:
+    scores = named(of_metric(table, "r", analysis=analysis))
+    for (network, algorithm), rows in scores.groupby(["network", "algorithm"], sort=False):
+        question = "How alike do partners respond to new images?"
+        effect = mean_in_words("held-out r", rows, "value")
+        yield Answer(question, f"{network} ({algorithm})", "", effect)
+
+
 def _between_brains(
     options: BrainToBrain, results: Results, table: pd.DataFrame, tested: pd.DataFrame
 ) -> Section:
@@ -200,9 +209,12 @@ def _between_brains(
         )
     )
     section.pictures += _score_pictures(table, "brain_to_brain")
-    section.answers += _correspondence_answers(rows, tested)
+    section.answers += [
+        *_correspondence_answers(rows, tested),
+        *_score_answers(table, section.name),
+    ]
     if len(tested):
-        caption = "Correspondence against that null; p_corrected allows for all the rows."
+        caption = f"Correspondence as a fraction, against that null; {NULL_RANGE}"
         section.tables[caption] = tested[
             ["algorithm", "roi", "observed", "low", "high", "z", "p_corrected"]
         ]
@@ -230,8 +242,8 @@ def _correspondence_answers(rows: pd.DataFrame, tested: pd.DataFrame) -> Iterato
     for algorithm, own in rows.groupby("algorithm", sort=False):
         name = f"{BRAINS} ({algorithm})"
         if tested.empty or (nulls := where(tested, algorithm=algorithm)).empty:
-            mean = means_of(100 * as_array(own, ["subject"], "value")).iloc[0]
-            yield Answer(question, name, UNTESTED, with_interval("correspondence in %", *mean))
+            effect = mean_in_words("the percentage that does", own, "value", 100)
+            yield Answer(question, name, UNTESTED, effect)
             continue
         best = deciding(nulls, nulls["z"])
         effect = against_null("correspondence", best, 100, "%")
@@ -261,12 +273,7 @@ def _onto_models(
     for name in names if len(subjects) > 1 else []:
         panels = {f"subject {s}": shown | {"network": name, "subject": s} for s in subjects}
         section.pictures += _sheet_pictures(results, panels, f"{name}, by subject", is_folded=True)
-    raw = of_metric(table, "r", analysis="model_to_brain")
-    for (network, algorithm), rows in raw.groupby(["network", "algorithm"], sort=False):
-        mean = means_of(as_array(rows.drop(columns=SOURCE, errors="ignore"), ["subject"], "value"))
-        effect = with_interval("held-out r", *mean.iloc[0]) if len(mean) else ""
-        question = "How alike do partners respond to new images?"
-        section.answers.append(Answer(question, f"{network} ({algorithm})", "", effect))
+    section.answers += _score_answers(table, "model_to_brain")
     metric = "r_normalized" if (table["metric"] == "r_normalized").any() else "r"
     scores = of_metric(table, metric, analysis="model_to_brain")
     published = {
@@ -301,7 +308,7 @@ def _sheet_pictures(
         some = dict(placed[start : start + _SHEETS_IN_A_ROW])
         algorithm = next(iter(panels.values()))["algorithm"]
         caption = f"{what}, with {algorithm}. Each unit has the colour of its partner’s region"
-        caption += " (above) and flat-map y (below)" * ("source_y" in placed[0][1].coords) + "."
+        caption += " (above) and y (below)" * ("source_y" in placed[0][1].coords) + "."
         yield Picture(
             caption, partial(nt.plot_sheets, some), partial(_pairs, some), _fits(some), is_folded
         )
