@@ -3,10 +3,13 @@ BIN := .venv/bin
 # Two processes, whose matrix products must not fight over the cores.
 IN_PARALLEL := OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 PYTEST_ADDOPTS="-n 2 --dist loadfile"
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo docs test test-lowest lint
 
 demo: .venv/viewer.installed
 	$(BIN)/neurotopo demo --out out/demo
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
 
 test: .venv/dev.installed
 	$(IN_PARALLEL) $(BIN)/pytest
@@ -30,8 +33,8 @@ lint: .venv/dev.installed
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/viewer.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[viewer]"
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
 
 .venv/dev.installed: pyproject.toml | $(BIN)/pip

@@ -78,7 +78,17 @@ CALLS = {
     "score_by_roi": lambda d: args(d.mapping, d.scores),
     "transfer": lambda d: args(d.mapping, d.brain),
     **dict.fromkeys(
-        ["pair_table", "mean_r", "correspondence", "correspondence_chance", "count_clusters", "spatial_entropy", "ripley_k", "smoothness_curve", "plot_sheet"],
+        [
+            "pair_table",
+            "mean_r",
+            "correspondence",
+            "correspondence_chance",
+            "count_clusters",
+            "spatial_entropy",
+            "ripley_k",
+            "smoothness_curve",
+            "plot_sheet",
+        ],
         lambda d: args(d.mapping),
     ),
     "null_mapping": lambda d: args(d.mapping, *d.fitted, null="images", index=0),
@@ -103,11 +113,23 @@ CALLS = {
     "to_rsatoolbox": lambda d: args(d.rdms),
     "from_rsatoolbox": lambda d: args(nt.to_rsatoolbox(d.rdms)),
     **dict.fromkeys(
-        ["orientation_tuning", "selectivity", "correlation_by_distance", "effective_dimensionality", "simulate_voxels"],
+        [
+            "orientation_tuning",
+            "selectivity",
+            "correlation_by_distance",
+            "effective_dimensionality",
+            "simulate_voxels",
+        ],
         lambda d: args(d.layer),
     ),
     **dict.fromkeys(
-        ["find_pinwheels", "map_smoothness", "morans_i", "difference_by_distance", "plot_orientation_map"],
+        [
+            "find_pinwheels",
+            "map_smoothness",
+            "morans_i",
+            "difference_by_distance",
+            "plot_orientation_map",
+        ],
         lambda d: args(d.preference),
     ),
     **dict.fromkeys(
@@ -187,7 +209,7 @@ def spearman(d):
 def t_values(d):
     masks = (d.layer.category.values == k for k in range(4))
     values = d.layer.values
-    return [scipy.stats.ttest_ind(values[:, m], values[:, ~m], 1, equal_var=False) for m in masks]
+    return [scipy.stats.ttest_ind(values[:, m], values[:, ~m], axis=1) for m in masks]
 
 
 def image(d):
@@ -274,9 +296,9 @@ def measured(call):
 
 
 def row_of(name, inputs):
-    row, is_fresh = {}, name in CALLS
-    if is_fresh:
-        row["first"], _ = measured(ready(name, next(iter(inputs.values()))))
+    row = {}
+    if name in CALLS and "small" in inputs:
+        row["first"], _ = measured(ready(name, inputs["small"]))
     for size, own in inputs.items():
         if name != "compiling" or size == "small":
             row[size], row["peak GB"] = measured(ready(name, own))

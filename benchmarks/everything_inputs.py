@@ -198,6 +198,6 @@ class Inputs:
 
     @cached_property
     def algonauts(self):
-        vertices = dict.fromkeys(("lh", "rh"), np.arange(self.n_points))
-        trees.write_algonauts(root := self.new(), 1, vertices, np.arange(self.n_images))
+        images = {"train": np.arange(self.n_images), "test": [self.n_images]}
+        trees.write_algonauts(root := self.new(), 1, np.arange(self.n_points), images)
         return root

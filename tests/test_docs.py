@@ -10,7 +10,7 @@ import neurotopo as nt
 
 ROOT = Path(__file__).parents[1]
 NEED_TORCH = ("extract", "place_units")
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse
 import xarray as xr
 
+from neurotopo.runtime.resources import map_ranges
 from neurotopo.schema.options import examples
 from neurotopo.schema.responses import point_dim, shown_by
+
+_IN_CACHE = 2**20  # values
 
 
 def trial_labels(stimulus: np.ndarray) -> np.ndarray:
@@ -68,15 +70,17 @@ def zscore_runs(responses: xr.DataArray, *, by: str = "run") -> xr.DataArray:
     def zscore(values: np.ndarray) -> np.ndarray:
         scores = np.empty(values.shape, np.float32)
         for run in range(len(runs)):
-            part = np.ma.masked_invalid(values[:, codes == run].astype(np.float64))
-            part -= part.min(axis=1, keepdims=True)  # makes a constant row exactly zero
-            part -= part.mean(axis=1, keepdims=True)
-            scores[:, codes == run] = (part / part.std(axis=1, keepdims=True)).filled(np.nan)
+            part, counts = _deviations(values.take(frames := np.flatnonzero(codes == run), axis=1))
+            spread = np.sqrt(np.einsum("ij,ij->i", part, part) / counts)
+            part /= np.where(spread > 0, spread, np.nan)[:, None]
+            scores[:, frames] = part
+        scores[~np.isfinite(values)] = np.nan
         return scores
 
     scores = _along_images(zscore, responses, len(codes)).assign_coords(responses.coords)
     if scores.chunks is None:
-        gone = [scores.isel(image=codes == run).isnull().all("image") for run in range(len(runs))]
+        is_missing = scores.isnull().reset_coords(drop=True)
+        gone = [is_missing.isel(image=codes == run).all("image") for run in range(len(runs))]
         scores.coords["n_missing_runs"] = sum(gone[1:], gone[0].astype(int)).variable
     return scores.assign_attrs(zscored_by=by)
 
@@ -123,13 +127,14 @@ def estimate_ncsnr(responses: xr.DataArray, *, by: str | None = None) -> xr.Data
         raise ValueError("Noise can only be measured from repeats, but no image is repeated.")
 
     def ratio(values: np.ndarray) -> np.ndarray:
-        trials = np.ma.masked_invalid(values.astype(np.float64))
-        totals, counts = _sums(values, codes)
-        residuals = trials - (totals / np.maximum(counts, 1))[:, codes]
-        squares, _ = _sums((residuals**2).filled(np.nan), codes)
-        noise = np.ma.masked_where(counts < 2, squares / np.maximum(counts - 1, 1)).mean(axis=1)
-        signal = np.ma.maximum(trials.var(axis=1) - noise, 0)
-        return np.ma.sqrt(signal / noise).filled(np.nan).astype(np.float32)[:, None]
+        trials, n_trials = _deviations(values)
+        totals, counts = _sums(np.where(is_present := np.isfinite(values), trials, np.nan), codes)
+        residuals = (trials - (totals / np.maximum(counts, 1)).take(codes, axis=1)) * is_present
+        weights = 1 / np.maximum(counts - 1, 1).take(codes, axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            noise = np.einsum("ij,ij,ij->i", residuals, residuals, weights) / (counts > 1).sum(1)
+            signal = np.maximum(np.einsum("ij,ij->i", trials, trials) / n_trials - noise, 0)
+            return np.sqrt(signal / np.where(noise > 0, noise, np.nan)).astype(np.float32)[:, None]
 
     return _along_images(ratio, responses, 1).squeeze("image").rename("ncsnr").compute()
 
@@ -149,6 +154,18 @@ def _groups(responses: xr.DataArray, by: str) -> tuple[np.ndarray, np.ndarray]:
     return codes, np.array(groups.tolist())
 
 
+def _deviations(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From each row's mean, with 0 for what is missing; and how many are there, or else 1."""
+    is_present = np.isfinite(values)
+    counts = np.maximum(is_present.sum(axis=1), 1)
+    # Subtracting one of its own values makes a constant row exactly zero, as its mean may not.
+    own = np.take_along_axis(values, is_present.argmax(axis=1)[:, None], axis=1)
+    deviations = np.zeros(values.shape)
+    np.subtract(values, own, out=deviations, where=is_present, dtype=np.float64)
+    deviations -= (deviations.sum(axis=1) / counts)[:, None]
+    return np.multiply(deviations, is_present, out=deviations), counts
+
+
 def _sums(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The total and the number of the values present in each group of columns."""
     membership = scipy.sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
@@ -162,16 +179,22 @@ def _along_images(
     """Apply a (row, image) kernel a block of rows at a time; lazily if the responses are lazy."""
 
     def on_block(block: np.ndarray) -> np.ndarray:
-        return kernel(block.reshape(-1, block.shape[-1])).reshape(*block.shape[:-1], n_out)
+        rows = block.reshape(-1, block.shape[-1])
+        result = np.empty((len(rows), n_out), np.float32)
+
+        def fill(start: int, stop: int) -> None:
+            result[start:stop] = kernel(rows[start:stop])
+
+        map_ranges(fill, len(rows), step=1 + _IN_CACHE // rows.shape[1])
+        return result.reshape(*block.shape[:-1], n_out)
 
     last = responses.transpose(..., "image")
-    is_lazy = last.chunks is not None
-    rows = last.data if is_lazy else da.from_array(last.data, name=False)
-    rows = rows.rechunk(("auto",) * (last.ndim - 1) + (-1,), block_size_limit=2**25)
-    result = rows.map_blocks(
-        on_block, chunks=(*rows.chunks[:-1], (n_out,)), meta=np.empty((0,) * last.ndim, np.float32)
-    )
+    if last.chunks is None:
+        values = on_block(last.values)
+    else:
+        rows = last.data.rechunk(("auto",) * (last.ndim - 1) + (-1,), block_size_limit=2**25)
+        meta = np.empty((0,) * last.ndim, np.float32)
+        values = rows.map_blocks(on_block, chunks=(*rows.chunks[:-1], (n_out,)), meta=meta)
     coords = {name: coord for name, coord in last.coords.items() if "image" not in coord.dims}
-    values = result if is_lazy else result.compute(scheduler="threads")
     labelled = xr.DataArray(values, coords, last.dims, responses.name, responses.attrs)
     return labelled.transpose(*responses.dims)

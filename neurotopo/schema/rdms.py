@@ -12,6 +12,7 @@ from neurotopo.schema.responses import MIN_IMAGES
 PAIR_DIMS = ("image", "other_image")
 VOXEL_COUNTS = ("n_used", "n_left_out")
 _ROUNDING = 1e-5  # of the largest value; allows for RDMs that were computed in float32
+_BAND = 32  # rows compared with their columns at once, which fit the cache
 
 
 def rdm_images(rdm: xr.DataArray, name: str = "rdm") -> pd.Index:
@@ -65,7 +66,10 @@ def read_matrices(rdm: xr.DataArray, images: pd.Index, name: str = "rdm") -> np.
         way_out="Select fewer with .sel(), or average them.",
     )
     rows = labels_of(rdm, "image", name).get_indexer(images)
-    chosen = rdm.variable.isel(image=rows).isel(other_image=_columns(rdm, images, name))
+    chosen = rdm.variable
+    for dim, places in zip(PAIR_DIMS, (rows, _columns(rdm, images, name)), strict=True):
+        if not np.array_equal(places, np.arange(chosen.sizes[dim])):
+            chosen = chosen.isel({dim: places})
     values = chosen.transpose(..., *PAIR_DIMS).values
     matrices = np.array(values, np.float64, order="C").reshape(-1, len(images), len(images))
     for position, matrix in enumerate(matrices):
@@ -99,8 +103,10 @@ def _check_values(matrix: np.ndarray, images: pd.Index, name: str) -> None:
             f"{name} has {n_missing.sum():,} missing or infinite values, most of them for the "
             f"images {examples(worst)}. Leave such images out with .drop_sel(image=...)."
         )
-    tolerance = _ROUNDING * max(np.abs(matrix).max(), 1e-300)
-    if (gap := np.abs(matrix - matrix.T)).max() > tolerance:
+    tolerance = _ROUNDING * max(matrix.max(), -matrix.min(), 1e-300)
+    bands = [slice(start, start + _BAND) for start in range(0, len(matrix), _BAND)]
+    if any(np.abs(matrix[b, b.start :].T - matrix[b.start :, b]).max() > tolerance for b in bands):
+        gap = np.abs(matrix - matrix.T)
         row, column = np.unravel_index(gap.argmax(), gap.shape)
         raise ValueError(
             f"{name} is not symmetric: the images {examples(images[[row, column]])} have "

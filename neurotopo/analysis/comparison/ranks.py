@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from neurotopo.analysis.similarity.comparison import with_ties
+from neurotopo.analysis.similarity.comparison import mean_ranks
 from neurotopo.runtime.kernels import kernel
 
 
@@ -15,8 +15,7 @@ class Ranked(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        _, places, counts = np.unique(with_ties(values), return_inverse=True, return_counts=True)
-        ranks = ((counts.cumsum() - counts / 2) / len(values) - 0.5)[places]
+        ranks, places = mean_ranks(values)
         return cls(ranks / (spread := float(ranks.std()) or np.nan), places, spread)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.spatial.distance import squareform
-from scipy.stats import rankdata
 from tqdm import tqdm
 
 from neurotopo.runtime.progress import progress_bar
@@ -84,13 +83,16 @@ def noise_ceilings(subjects: np.ndarray, method: Method) -> tuple[float, float]:
     return float(lower), float(upper)
 
 
-def with_ties(values: np.ndarray) -> np.ndarray:
-    """Equal distances, and equal sums of ranks, must tie whatever order they were added in."""
-    return (values / (np.abs(values).max() or 1)).round(12)
+def mean_ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's rank, from −0.5 to 0.5, and its place among the distinct values."""
+    # Equal distances, and equal sums of ranks, must tie whatever order they were added in.
+    rounded = (values / (np.abs(values).max() or 1)).round(12)
+    _, places, counts = np.unique(rounded, return_inverse=True, return_counts=True)
+    return ((counts.cumsum() - counts / 2) / len(values) - 0.5)[places], places
 
 
 def _unit_vector(values: np.ndarray, method: Method) -> np.ndarray:
-    scores = rankdata(with_ties(values)) if method == "spearman" else values
+    scores = mean_ranks(values)[0] if method == "spearman" else values
     centred = scores - scores.mean()
     return centred / (np.linalg.norm(centred) or 1)
 
