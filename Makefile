@@ -9,7 +9,7 @@ demo: .venv/viewer.installed
 	$(BIN)/neurotopo demo --out out/demo
 
 docs: .venv/docs.installed
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 test: .venv/dev.installed
 	$(IN_PARALLEL) $(BIN)/pytest

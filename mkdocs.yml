@@ -27,6 +27,7 @@ plugins:
             docstring_style: numpy
             docstring_options: {warnings: false}
             docstring_section_style: list
+            extensions: [docs/site_hooks.py]
             heading_level: 3
             members: false
             separate_signature: true

@@ -4,11 +4,22 @@ import ast
 import re
 from pathlib import Path
 
+import griffe
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
 PAGES = ("*.md", "examples/README.md")
 LISTINGS = ("examples/*.py", "examples/*.yaml", "data_catalog.yaml", "neurotopo/study/demo.yaml")
+
+
+class ProseReturns(griffe.Extension):
+    """Our "Returns" are sentences, which would be read as a list of types."""
+
+    def on_function_instance(self, *, func, **_):
+        if func.docstring:
+            func.docstring.value = func.docstring.value.replace(
+                "Returns\n-------", "Result\n------"
+            )
 
 
 def on_files(files, config):

@@ -1,5 +1,7 @@
 """A network's responses to a film, as a scanner would see them."""
 
+from numbers import Real
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -40,7 +42,7 @@ def convolve_hrf(responses: xr.DataArray, *, t_r: float, hrf_model: str = "glove
     """
     point_dim(responses)
     require_choice("hrf_model", hrf_model, ("glover", "spm"))
-    if not _SHORTEST_T_R <= t_r <= _LONGEST_T_R:
+    if not (isinstance(t_r, Real) and _SHORTEST_T_R <= t_r <= _LONGEST_T_R):
         raise ValueError(
             f"t_r must be the seconds between frames, from {_SHORTEST_T_R} to {_LONGEST_T_R}, but "
             f"got {t_r!r}."
@@ -84,13 +86,22 @@ def _runs_in_order(responses: xr.DataArray) -> list[np.ndarray]:
     runs = [run for _, run in table.groupby(keys, dropna=False)] if keys else [table]
     runs = [run.sort_values("frame") for run in runs] if time == "frame" else runs
     for run in runs:
-        if run[time].dtype.kind in "iu" and (np.diff(run[time]) != 1).any():
+        if (np.diff(_numbers(run[time])) != 1).any():
             raise ValueError(
-                f"The frames {examples(run[time], 8)} are not an unbroken series. Convolve before "
-                "you select frames. If these labels name pictures, number the frames in the "
-                "coordinate 'frame'."
+                f"The frames {examples(run[time], 8)} are not an unbroken series in order. "
+                "Convolve before you select frames, and pad numbers in file names with zeros. Or "
+                "number the frames in time: .assign_coords(frame=('image', numbers))."
             )
     return [run.index.to_numpy() for run in runs]
+
+
+def _numbers(labels: pd.Series) -> np.ndarray:
+    """Those in labels that differ by a number alone, as frame9 and frame10 do; else none."""
+    if labels.dtype.kind in "iu":
+        return labels.to_numpy(np.int64)
+    parts = labels.astype(str).str.extract(r"^(.*?)(\d{1,18})(\D*)$")
+    is_numbered = parts.notna().all(axis=None) and len(parts[[0, 2]].drop_duplicates()) == 1
+    return parts[1].to_numpy(np.int64) if is_numbered and labels.dtype.kind != "f" else np.empty(0)
 
 
 def _blur(runs: list[np.ndarray], kernel: np.ndarray) -> sparse.csr_array:

@@ -23,6 +23,8 @@ def check_mapping(mapping: xr.Dataset) -> None:
     needed = ("pair_source", "pair_target", "r", "source", "target")
     if not isinstance(mapping, xr.Dataset) or not all(name in mapping.variables for name in needed):
         raise TypeError(f"mapping must be a Dataset like nt.assign's, with {examples(needed)}.")
+    if mapping.variables["r"].ndim > 1:
+        raise ValueError("This is a stack of mappings. Measure each one, and stack the results.")
 
 
 def side_of(mapping: xr.Dataset, side: Side) -> xr.Dataset:

@@ -27,15 +27,24 @@ def stack_results(results: Mapping[Any, Labelled], dim: str | Sequence[str]) -> 
     >>> dict(nt.stack_results(kept, ["subject", "source_subject"]).sizes)
     {'subject': 3, 'source_subject': 3, 'roi': 3}
     """
-    dims = [dim] if isinstance(dim, str) else list(dim)
+    dims: list[str] = [dim] if isinstance(dim, str) else list(dim)
     kinds = {type(own) for own in results.values()} if isinstance(results, Mapping) else set()
     if kinds not in ({xr.DataArray}, {xr.Dataset}):
         raise TypeError("results must be a dict whose values are all DataArrays or all Datasets.")
     keys = [key if isinstance(key, tuple) else (key,) for key in results]
     if odd := [key for key in keys if len(key) != len(dims)]:
         raise ValueError(f"Each key needs a label for each of {dims}, unlike {examples(odd)}.")
-    if taken := [name for name in dims if any(name in own.dims for own in results.values())]:
+    if taken := [name for own in results.values() for name in own.sizes if name in dims]:
         raise ValueError(f"The results already have the dimension {taken[0]!r}. Choose another.")
+    for name, labels in zip(dims, zip(*keys, strict=True), strict=True):
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise ValueError(f"The labels of {name!r} mix text and numbers: {examples(labels)}.")
+    (first, layout), *others = ((key, _layout(own)) for key, own in results.items())
+    if unlike := [(key, own) for key, own in others if own != layout]:
+        raise ValueError(
+            f"The results must have the same dimensions, labelled alike, but {first!r} has "
+            f"{layout} and {unlike[0][0]!r} has {unlike[0][1]}."
+        )
     plain = [own.drop_vars([*dims, "simulated"], errors="ignore") for own in results.values()]
     return mark_simulated(_stacked(dict(zip(keys, plain, strict=True)), dims), *results.values())
 
@@ -43,6 +52,15 @@ def stack_results(results: Mapping[Any, Labelled], dim: str | Sequence[str]) -> 
 def blank_of(variable: xr.DataArray | xr.Variable) -> object:
     """What stands for a missing value of this type."""
     return {"b": False, **dict.fromkeys("OUST", "")}.get(variable.dtype.kind, np.nan)
+
+
+def _layout(result: xr.DataArray | xr.Dataset) -> dict[Hashable, str]:
+    def kind(dim: Hashable) -> str:
+        if dim not in result.indexes:
+            return f"{result.sizes[dim]} unlabelled"
+        return "numbers" if result[dim].dtype.kind in "biuf" else "text"
+
+    return {dim: kind(dim) for dim in result.sizes}
 
 
 def _stacked(results: dict[tuple, Labelled], dims: list[str]) -> Labelled:

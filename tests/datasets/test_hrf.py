@@ -36,3 +36,13 @@ def test_a_broken_series_and_milliseconds_are_refused():
         nt.convolve_hrf(whole[:, ::2], t_r=2)
     with pytest.raises(ValueError, match="seconds"):
         nt.convolve_hrf(whole, t_r=2000)
+
+
+def test_file_names_in_alphabetical_order_are_not_taken_for_time():
+    names = [f"frame{number}" for number in range(24)]
+    in_order = film(np.arange(24) == 5, image=names)
+    with pytest.raises(ValueError, match="pad numbers"):
+        nt.convolve_hrf(in_order.sortby("image"), t_r=2)
+    numbered = in_order.assign_coords(frame=("image", range(24))).sortby("image")
+    found = nt.convolve_hrf(numbered, t_r=2).sel(image=names)
+    np.testing.assert_allclose(found, nt.convolve_hrf(in_order, t_r=2))

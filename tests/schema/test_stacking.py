@@ -34,3 +34,8 @@ def test_mistakes_are_named():
         nt.stack_results({1: one}, "roi")
     with pytest.raises(TypeError, match="dict"):
         nt.stack_results([one], "subject")
+    with pytest.raises(ValueError, match="mix text and numbers"):
+        nt.stack_results({1: one, "1": one}, "subject")
+    for other in (result([1], [1]), one.mean(), one.rename(roi="region"), one.drop_vars("roi")):
+        with pytest.raises(ValueError, match="labelled alike"):
+            nt.stack_results({1: one, 2: other}, "subject")

@@ -10,7 +10,7 @@ The SPARE columns of a rectangle act as if held by one extra row that costs noth
 keeps them the cheapest columns, as optimality requires.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,7 +110,8 @@ def _search(
         search
     )
     root_slot = n_columns = len(prices)
-    end, length = np.int64(FREE), np.inf  # as a literal, it would have `_offer_all` compiled twice
+    end: Any = np.int64(FREE)  # as a literal, it would have `_offer_all` compiled twice
+    length = np.inf
     n_settled = n_touched = work = 0
 
     slot, reach = root_slot, 0.0

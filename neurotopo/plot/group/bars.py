@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 
 from neurotopo.analysis.group.jackknife import mean_and_margin
 from neurotopo.plot.group.series import (
@@ -49,6 +50,8 @@ def plot_correspondence(
         line = ax.hlines(levels, centres - 0.46, centres + 0.46, "black", "dotted")
         legend["Share of sources"] = line
     ax.set_ylim(0, 100)
+    for dots in ax.findobj(PathCollection):
+        dots.set_clip_on(False)
     finish(ax, legend, ylabel="Correspondence (%)")
     note_simulation(ax, values)
     return ax
