@@ -79,7 +79,7 @@ def test_a_click_reads_a_vertex_and_the_view_can_be_moved_and_saved(mapped):
     folder, pairs = mapped
     with browsing(folder) as page:
         page.wait_for_selector("body[data-ready]", state="attached")
-        page.select_option("#nt-layer", "Partner's y")
+        page.select_option("#nt-layer", "Partner's y (mm)")
         sheet = Image.open(io.BytesIO(page.locator("#nt-sheet").screenshot()))
         assert not coloured(sheet).any(), "units in the colour of their own y would show a map"
         page.select_option("#nt-layer", "Region")
