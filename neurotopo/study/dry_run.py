@@ -9,9 +9,9 @@ from neurotopo.study.engine.tasks import Cost, Plan, Task
 from neurotopo.study.file import Study, read_study
 from neurotopo.study.run import is_done, plan_study
 
-_EACH_TASK = Cost(seconds=0.08, disk=1e4)  # sending it, and reading and writing its stores
+_EACH_TASK = Cost(seconds=0.08, disk=5e3)  # sending it, and reading and writing its stores
 _STARTING_SECONDS = 6.0
-_EACH_ANALYSIS = Cost(seconds=4.0, disk=1e6)  # its part of the report
+_EACH_ANALYSIS = Cost(seconds=4.0, disk=1.5e6)  # its part of the report
 _EACH_RESULT_SECONDS, _VIEWER_BYTES = 0.015, 6e6
 
 

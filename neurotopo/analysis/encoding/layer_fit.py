@@ -17,8 +17,8 @@ _SCORES = ("r2", "r", "cv_r2", "alpha")
 
 
 def memory_for_blocks(n_images: int, n_features: int, n_folds: int, n_alphas: int) -> float:
-    rows = 3 * n_images + (2 * n_folds + 6) * n_features + n_alphas * max(128, n_features / 8)
-    return 8 * _VOXELS_PER_BLOCK * rows + n_alphas * n_features**2
+    rows = 3 * n_images + (2 * n_folds + 6) * n_features + 3 * n_alphas
+    return 8 * _VOXELS_PER_BLOCK * rows
 
 
 def reasons_not_to_fit(brain: np.ndarray, train: np.ndarray) -> np.ndarray:

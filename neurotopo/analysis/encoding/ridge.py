@@ -5,9 +5,10 @@ Minimises ‖y − Xw − b‖² + α‖w‖². The error of a fold with validat
 formed. In the eigenbasis of the fitting rows, wᵢ = sᵢfᵢ with sᵢ = 1 / (λᵢ + α). Since
 sᵢsⱼ = (sᵢ − sⱼ) / (λⱼ − λᵢ),
 
-    wᵀGw = Σ sᵢ² Gᵢᵢ fᵢ² + 2 Σ sᵢ fᵢ (Cf)ᵢ,   where Cᵢⱼ = Gᵢⱼ / (λⱼ − λᵢ) and Cᵢᵢ = 0,
+    wᵀGw = 2 Σ sᵢ fᵢ (Cf)ᵢ + Σ sᵢ sⱼ Gᵢⱼ fᵢ fⱼ,   where Cᵢⱼ = Gᵢⱼ / (λⱼ − λᵢ),
 
-so one product, Cf, serves every penalty. NumPy in, NumPy out.
+so one product, Cf, serves every penalty. The second sum has the diagonal, and the few pairs whose
+eigenvalues are too close to divide by. NumPy in, NumPy out.
 """
 
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from itertools import pairwise
 
 import numpy as np
 
-_SAME_EIGENVALUE = 1e-8  # a relative gap, across which rounding would cost as much as ignoring it
-_LARGEST_IN_SINGLE = 1e3  # entry of C, which multiplies the rounding error
+_LARGEST_COUPLING = 20  # an entry of C multiplies the rounding error
+_NEGLIGIBLE = 1e-13  # of an eigenvalue
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,14 @@ class _Fold:
     fitting_mean: np.ndarray
     rotation: np.ndarray  # (eigenvector, feature)
     shrinkage: np.ndarray  # (alpha, eigenvector): 1 / (eigenvalue + alpha)
-    diagonal: np.ndarray  # of G
     coupling: np.ndarray  # C
+    close: np.ndarray  # (2, pair) places of the second sum, with i ≤ j
+    close_gram: np.ndarray  # (pair,) G there, doubled off the diagonal
 
 
 def memory_for_ridge(n_rows: int, n_features: int, n_folds: int, itemsize: int) -> float:
     """Bytes that `Ridge` holds or needs while it is set up."""
-    return (16 + itemsize) * n_rows * n_features + (48 + n_folds * (8 + itemsize)) * n_features**2
+    return (16 + itemsize) * n_rows * n_features + (56 + 2 * n_folds * itemsize) * n_features**2
 
 
 class Ridge:
@@ -103,13 +105,22 @@ class Ridge:
         n_own = fold.rows.stop - fold.rows.start
         offset = -own_sum / fold.n_fitting
         centred_sum = own_sum - n_own * offset
-        fitting = fold.rotation @ (total - product + np.outer(fold.fitting_mean, own_sum))
-        validation = fold.rotation @ (
-            product - np.outer(fold.design_sum, offset) - np.outer(fold.fitting_mean, centred_sum)
-        )
-        crossed = fold.coupling @ fitting.astype(fold.coupling.dtype, copy=False) - validation
-        errors = (n_own * offset - 2 * own_sum) * offset + 2 * fold.shrinkage @ (fitting * crossed)
-        return errors + (fold.shrinkage * fold.diagonal * fold.shrinkage) @ (fitting * fitting)
+        others = total - product
+        others += np.outer(fold.fitting_mean, own_sum)
+        fitting = fold.rotation @ others
+        shifts = np.column_stack([fold.design_sum, fold.fitting_mean])
+        np.matmul(shifts, np.array([offset, centred_sum]), out=others)
+        crossed = fold.rotation @ np.subtract(others, product, out=others)
+        crossed += fold.coupling @ fitting
+        crossed *= fitting
+        errors = (n_own * offset - 2 * own_sum) * offset + 2 * fold.shrinkage @ crossed
+        for start in range(0, len(fold.close_gram), step := 256):
+            (i, j), gram = (
+                fold.close[:, start : start + step],
+                fold.close_gram[start : start + step],
+            )
+            errors += fold.shrinkage[:, i] * gram * fold.shrinkage[:, j] @ (fitting[i] * fitting[j])
+        return errors
 
     def _fold(self, design: np.ndarray, gram: np.ndarray, rows: slice) -> _Fold:
         own = design[rows]
@@ -117,20 +128,16 @@ class Ridge:
         mean = -own_sum / n_fitting
         eigenvalues, vectors = _diagonalised(gram - own.T @ own + np.outer(mean, own_sum))
         rotated = (own - mean) @ vectors
-        # Among equal eigenvalues any basis will do, so take the one in which G is diagonal too.
-        group = np.cumsum(np.diff(eigenvalues, prepend=0) > _SAME_EIGENVALUE * eigenvalues)
-        for number in np.flatnonzero(np.bincount(group) > 1):
-            tied = group == number
-            _, turn = np.linalg.eigh(rotated[:, tied].T @ rotated[:, tied])
-            vectors[:, tied], rotated[:, tied] = vectors[:, tied] @ turn, rotated[:, tied] @ turn
-        own_gram = rotated.T @ rotated
-        gaps = np.where(group == group[:, None], np.inf, eigenvalues - eigenvalues[:, None])
-        coupling = own_gram / gaps
-        if np.abs(coupling).max(initial=0) < _LARGEST_IN_SINGLE:
-            coupling = coupling.astype(self.dtype)
-        own_sum, mean, diagonal = (v.astype(self.dtype) for v in (own_sum, mean, np.diag(own_gram)))
-        rotation, shrinkage = self._for_products(eigenvalues, vectors)
-        return _Fold(rows, n_fitting, own_sum, mean, rotation, shrinkage, diagonal, coupling)
+        own_gram, gaps = rotated.T @ rotated, eigenvalues - eigenvalues[:, None]
+        is_close = np.abs(own_gram) >= _LARGEST_COUPLING * np.abs(gaps)
+        coupling = (own_gram / np.where(is_close, np.inf, gaps)).astype(self.dtype)
+        i, j = close = np.array(
+            np.triu(is_close & (abs(own_gram) > _NEGLIGIBLE * eigenvalues)).nonzero()
+        )
+        close_gram = (own_gram[i, j] * (1 + (i < j))).astype(self.dtype)
+        own_sum, mean = own_sum.astype(self.dtype), mean.astype(self.dtype)
+        products = self._for_products(eigenvalues, vectors)
+        return _Fold(rows, n_fitting, own_sum, mean, *products, coupling, close, close_gram)
 
     def _for_products(
         self, eigenvalues: np.ndarray, vectors: np.ndarray

@@ -53,12 +53,15 @@ def test_agrees_with_scikit_learn(n_images, n_units, n_components):
     np.testing.assert_allclose(applied, predicted, atol=1e-8)
 
 
-@pytest.mark.parametrize(("dtype", "atol"), [("f8", 1e-7), ("f4", 1e-4)])
+@pytest.mark.parametrize(("dtype", "atol"), [("f8", 1e-9), ("f4", 1e-5)])
 @pytest.mark.parametrize("unevenness", [0, 1e-9, 1e-7, 1e-4])
-def test_whitened_features_whose_eigenvalues_tie(unevenness, dtype, atol):
+@pytest.mark.parametrize("whitened", [[0, 1, 2, 3], [1, 2, 3]])
+def test_whitened_features_whose_eigenvalues_tie(whitened, unevenness, dtype, atol):
     features, brain = problem(130, 60)
     x, y = features.values[:100], brain.values[:100]
-    x[:] = 10 * np.linalg.svd(x - x.mean(0), False)[0] * (1 + unevenness * np.arange(60))
+    rows = np.isin(brain.run[:100], whitened)  # all, or those that one fold is fitted on
+    _, lengths, axes = np.linalg.svd(x[rows] - x[rows].mean(0), False)
+    x[:] = 10 * (x - x[rows].mean(0)) @ axes.T / lengths * (1 + unevenness * np.arange(60))
     folds = PredefinedSplit(brain.run[:100])
     guesses = [cross_val_predict(Ridge(alpha), x, y, cv=folds) for alpha in ALPHAS]
     expected = np.max([r2_score(y, guess, multioutput="raw_values") for guess in guesses], axis=0)

@@ -103,7 +103,7 @@ class BrainToBrain(Options):
         scoring = Cost(
             2 * size,
             0.05 + 1e-8 * n_sources * n_targets + size / BYTES_PER_SECOND,
-            20.0 * n_targets,
+            8.0 * n_targets,
         )
         fits, parameters = [], {"algorithm": tags["algorithm"], "prior": options or {}}
         task_on = partial(Task, uses_gpu=responses.study.map_on_gpu)
@@ -175,7 +175,7 @@ def mapping_cost(
         0.06 * (1 + n_iterations / 2)
         + n_sources * n_targets * per_pair
         + 3 * size / BYTES_PER_SECOND,
-        0 if copies else 40.0 * (n_sources + n_targets),
+        0 if copies else 16.0 * (n_sources + n_targets),
     )
 
 
