@@ -311,11 +311,13 @@ def read_outs(kind, rng, is_planted):
 def own_maps(kind, rng, is_planted):
     """A sheet of 1,225 units, which see 16 pictures. Planted, it has columns and a patch."""
     x, y, tiles = tiled(rng, 7, 25, 10)
-    values = rng.normal(size=(len(x), 16))
+    values = rng.normal(size=(2, len(x), 16))  # the second is the next layer, for the wiring
     if kind == "retinotopic":  # units that look at one place respond alike, whatever their channel
         values += 1.5 * rng.normal(size=(7, 7, 16))[tiles["row"][1], tiles["col"][1]]
     if kind == "uneven":  # most units like the same pictures, and some never respond
-        values = np.maximum(values + 1.5 * rng.normal(size=16), 0) * (rng.random((len(x), 1)) > 0.2)
+        values = np.maximum(values + 1.5 * rng.normal(size=16), 0) * (
+            rng.random((2, len(x), 1)) > 0.2
+        )
     orientation, is_first = np.arange(16) * 22.5 % 180, np.arange(16) < 8
     if is_planted:
         values += 3 * np.cos(
@@ -325,7 +327,7 @@ def own_maps(kind, rng, is_planted):
         values += np.outer(x - 5, is_first) / 2
     on_images = {"orientation": ("image", orientation), "category": ("image", 1 * is_first)}
     coords = on_images | (tiles if kind == "retinotopic" else {})
-    units = on_sheet(values, x, y, ("unit", "image"), **coords)
+    units, later = (on_sheet(own, x, y, ("unit", "image"), **coords) for own in values)
     maps = nt.orientation_tuning(units, **QUIET)[["preference"]]
     maps["t"] = nt.selectivity(units, **QUIET)[1].drop_vars(["category", "n_images"])
     maps["other"] = units[:, 8::2].mean("image") + is_planted * (x - 5) / 2
@@ -345,7 +347,7 @@ def own_maps(kind, rng, is_planted):
         found["`find_patches`: any patch"] = float(test.observed[1] > 0)
     of_responses = {
         "`correlation_by_distance`": lambda own: nt.correlation_by_distance(own, n_points=400)[1],
-        "`wiring_length`": lambda own: -nt.wiring_length(own, units, n_images=4),
+        "`wiring_length`": lambda own: -nt.wiring_length(own, later, n_images=4),
         "`morans_i` of `simulate_voxels`": lambda own: nt.morans_i(nt.simulate_voxels(own)[:, 0]),
     }
     test = nt.null_maps(units, of_responses, alternative="greater", **options)
