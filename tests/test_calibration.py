@@ -20,7 +20,7 @@ KINDS = {
     "networks": "independent",
     "readout": "repeats",
     "soft": "smooth sides",
-    "maps": "retinotopic",
+    "maps": "salt and pepper",
 }
 
 

@@ -175,7 +175,7 @@ def test_units_carry_their_sheet_positions():
     np.testing.assert_allclose(on_sheet.x, 25 * on_sheet.col + 12.5, atol=14)
     np.testing.assert_allclose(on_sheet.y, 25 * on_sheet.row + 12.5, atol=14)
     assert responses.x[responses.layer == "1"].isnull().all()
-    with pytest.raises(ValueError, match="own image size"):
+    with pytest.raises(ValueError, match="image size that the sheet was made at"):
         nt.extract(network, PIXELS, transform=unchanged)
 
 

@@ -168,7 +168,9 @@ def test_a_local_cluster_listens_on_loopback_with_single_threads(client):
 
 def test_ctrl_c_prints_one_line_and_a_log_gets_no_progress_bar(study, tmp_path):
     arguments = [Path(sys.executable).with_name("neurotopo"), "run", study, "--out", tmp_path]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, process_group=0) as run:
+    # Tests that a shell runs in the background would pass on their deafness to Ctrl-C.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "text": True}
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, process_group=0, **options) as run:
         wait_for(lambda: list(tmp_path.glob("results/*.checkpoint")))
         workers = psutil.Process(run.pid).children(recursive=True)
         os.killpg(run.pid, signal.SIGINT)  # as a terminal does
