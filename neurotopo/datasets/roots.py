@@ -48,11 +48,20 @@ class Root:
         return {entry["name"].rsplit("/", 1)[-1]: entry for entry in entries}
 
 
-def locate(dataset: str, given: PathLike | None) -> str:
+def own_copy(dataset: str, given: PathLike | None) -> str | None:
     """A dataset's place: the argument, else `<DATASET>_ROOT`, else the user's catalog."""
-    entry, variable = catalog_entry(dataset), f"{dataset.upper()}_ROOT"
-    place = os.fspath(given) if given is not None else os.environ.get(variable) or entry.path
-    if not place:
+    listed = catalog_entry(dataset).path
+    return os.fspath(given) if given is not None else os.environ.get(_variable(dataset)) or listed
+
+
+def _variable(dataset: str) -> str:
+    return f"{dataset.upper()}_ROOT"
+
+
+def locate(dataset: str, given: PathLike | None) -> str:
+    """`own_copy`, for a dataset that cannot be downloaded."""
+    if not (place := own_copy(dataset, given)):
+        entry, variable = catalog_entry(dataset), _variable(dataset)
         raise FileNotFoundError(
             f"neurotopo does not know where your copy of this dataset is: {entry.title}. Give "
             f"root=, set {variable}, or add '{dataset}: PATH' to the file that NEUROTOPO_CATALOG "

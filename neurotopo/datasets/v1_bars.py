@@ -1,6 +1,5 @@
 """One public fMRI run of V1 under a moving bar, with the film that was shown."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from neurotopo.catalog import catalog_entry
-from neurotopo.datasets.roots import local_root
+from neurotopo.datasets.roots import local_root, own_copy
 from neurotopo.runtime.paths import PathLike, cache_folder
 from neurotopo.store.downloads import download, has_checksum
 
@@ -34,8 +33,10 @@ def open_v1_bars(
         `field_y` give each pixel's place.
     """
     entry = catalog_entry(_NAME)
+    folder = None if own_copy(_NAME, root) is None else local_root(_NAME, root)
     files = {
-        part: _file(root, **own, progress=progress) for part, own in entry.layout["files"].items()
+        part: _file(folder, str(entry.address), **own, progress=progress)
+        for part, own in entry.layout["files"].items()
     }
     bold = pd.read_table(files["responses"], index_col="time")
     fields = pd.read_table(files["fields"], index_col="source").loc[bold.columns.astype(int)]
@@ -54,13 +55,11 @@ def open_v1_bars(
     return brain, xr.DataArray(pixels, frames | places, ("image", "height", "width"), attrs=attrs)
 
 
-def _file(root: PathLike | None, name: str, checksum: str, *, progress: bool) -> Path:
-    entry = catalog_entry(_NAME)
-    if root is None and not (entry.path or os.environ.get("V1_BARS_ROOT")):
+def _file(folder: Path | None, origin: str, name: str, checksum: str, *, progress: bool) -> Path:
+    if folder is None:
         remedy = "Fetch the dataset's files by hand, and give their folder as root."
-        address, path = f"{entry.address}/{name}", cache_folder() / _NAME / name
-        return download(address, path, checksum, remedy=remedy, progress=progress)
-    path = local_root(_NAME, root) / name
-    if not has_checksum(path, checksum):
-        raise ValueError(f"{path} is not the published file. Fetch it again from {entry.address}.")
+        path = cache_folder() / _NAME / name
+        return download(f"{origin}/{name}", path, checksum, remedy=remedy, progress=progress)
+    if not has_checksum(path := folder / name, checksum):
+        raise ValueError(f"{path} is not the published file. Fetch it again from {origin}.")
     return path

@@ -187,8 +187,6 @@ def _open_pictures(data: Given, images: Any) -> xr.DataArray | list[Path] | Path
         return Path(data["images"])
     if data["kind"] in DATASETS:
         return nt.open_stimuli(data["kind"], images=images, root=data.get("root"))
-    if "images" not in data:
-        raise ValueError("a model needs pictures: give data.images, or use activations instead")
     files, labels = by_label(find_images(Path(data["images"]))), images.astype(str)
     find_labels(
         labels,

@@ -4,13 +4,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from neurotopo.catalog import catalog_entry
 from neurotopo.schema.labels import STREAMS
 from neurotopo.study.settings import Given
 
 _VOXELS_PER_HEMISPHERE, _N_UNITS, _N_VIM1 = 19_165, 25_088, (8_000, 1_870)
 _N_SHARED = 1_000
 _VOXEL_SPACING, _UNIT_SPACING = 0.8, 0.06  # mm
-_SEEN_THRICE = {3: 6_234, 4: 5_445, 6: 6_234, 8: 5_445}  # the other subjects have 10,000
 _SHARED_SEEN_THRICE = 515
 
 
@@ -23,8 +23,9 @@ def brain(data: Given, subject: int | str, number: int, regions: list[str]) -> x
             1 if data.get("hemi") or data["kind"] == "stores" else 2
         )
         n_images, n_shared = 10_000, _N_SHARED
-        if data.get("min_repeats") == 3 and subject in _SEEN_THRICE:
-            n_images, n_shared = _SEEN_THRICE[int(subject)], _SHARED_SEEN_THRICE
+        seen_thrice: dict = dict(enumerate(catalog_entry("nsd").layout["images_seen_thrice"], 1))
+        if data.get("min_repeats") == 3 and seen_thrice.get(subject, n_images) < n_images:
+            n_images, n_shared = seen_thrice[subject], _SHARED_SEEN_THRICE
         own = _N_SHARED + 10_000 * number + np.arange(n_images - n_shared)
         labels = np.r_[np.arange(n_shared), own]
         coords = {"shared": ("image", labels < _N_SHARED)}

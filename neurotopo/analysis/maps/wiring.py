@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from neurotopo.analysis.maps.places import Places, one_sheet, places_of
 from neurotopo.schema.options import examples, require_count, require_fraction, require_positive
-from neurotopo.schema.responses import mark_simulated, same_images, single_subject
+from neurotopo.schema.responses import image_order, mark_simulated, same_images, single_subject
 
 _RADIUS, _MAX_FIBRES, _N_WINDOWS = 10.0, 99, 20
 _SIDES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
@@ -102,7 +102,7 @@ def _as_slice(indices: np.ndarray) -> np.ndarray | slice:
 def _sheet(responses: xr.DataArray, images: pd.Index) -> tuple[np.ndarray, Places]:
     """(image, point) values in the order of the places."""
     responses, dim = one_sheet(responses, "responses")
-    responses = responses.isel(image=pd.Index(responses["image"].values).get_indexer(images))
+    responses = responses.isel(image=image_order(responses, images))
     values = responses.values
     places = places_of(responses, dim, np.isfinite(values.sum(axis=1)), flat=True)
     return values.T[:, places.chosen], places
