@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from neurotopo.datasets.files.parsing import Paths, existing_files, reading
 from neurotopo.datasets.files.responses import open_responses
 from neurotopo.datasets.files.tables.events import read_confounds, read_events
 from neurotopo.datasets.trials import average_repeats, label_trials
 from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.threads import one_blas_thread
 from neurotopo.schema.options import require_choice
 from neurotopo.schema.responses import points_of
 from neurotopo.schema.standardize import USABLE, reasons_unusable
@@ -104,7 +104,7 @@ def estimate_responses(
 
     betas, start = [], 0
     bar = progress_bar("Fitting", len(runs), unit="run", show=progress)
-    with bar, threadpool_limits(1):  # threads only slow these many small products
+    with bar, one_blas_thread():  # threads only slow these many small products
         for run, design, labels in zip(runs, designs, shown, strict=True):
             values = series.variable[:, start : (start := start + len(design))].values
             betas.append(_fit(values, design, noise_model, run)[:, : len(labels)])

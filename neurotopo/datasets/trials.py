@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 from neurotopo.schema.options import examples
 from neurotopo.schema.responses import point_dim, shown_by
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 
 USABLE, CONSTANT, MISSING = "", "constant", "missing values"
 _VALUES_PER_STEP = 2**19

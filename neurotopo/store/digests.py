@@ -10,7 +10,7 @@ import numpy as np
 
 from neurotopo.runtime.paths import cache_folder
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 from neurotopo.store.atomic import drafted
 
 _WORTH_REMEMBERING, _FILES_PER_STEP = 2**26, 16

@@ -1,7 +1,7 @@
 """What a study would cost. Nothing is computed, and nothing is written to its folder."""
 
 from neurotopo.runtime.paths import PathLike, local_path
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 from neurotopo.study.engine.clusters import n_that_fit
 from neurotopo.study.engine.queues import queue_class
 from neurotopo.study.engine.scheduling import memory_of

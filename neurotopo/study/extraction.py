@@ -9,7 +9,7 @@ import xarray as xr
 import neurotopo as nt
 from neurotopo.datasets.files.pictures import by_label, find_images
 from neurotopo.datasets.registry import DATASETS
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 from neurotopo.schema.labels import find_labels
 from neurotopo.schema.options import examples
 from neurotopo.store.digests import digest, files_digest

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 from neurotopo.store import StoreError
 from neurotopo.store.atomic import lock_or_refuse
 from neurotopo.store.seal import check_complete

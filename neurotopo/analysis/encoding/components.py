@@ -70,8 +70,16 @@ def principal_components(
 
     scores = np.zeros((values.shape[1], len(kept)))
     if is_dual:
+        others = np.arange(len(scores))
+        if values is basis:  # whose own scores are in the eigenvectors
+            scores[columns], others = axes * variances[kept], np.delete(others, columns)
+        # Of the two orders in which three matrices multiply, take the shorter.
+        is_short = len(others) * n_basis < len(kept) * (len(others) + n_basis)
+        sums = np.zeros((len(others), n_basis if is_short else len(kept)))
         for rows, block in _centred_rows(basis, columns, mean, values.shape[1]):
-            scores += (values[rows] - mean[rows, None]).T @ (block @ axes)
+            centred = values[rows].take(others, axis=1) - mean[rows, None]
+            sums += centred.T @ (block if is_short else block @ axes)
+        scores[others] = sums @ axes if is_short else sums
     else:
         for part in _steps(len(scores), n_units):
             scores[part] = (values[:, part] - mean[:, None]).T @ axes

@@ -8,17 +8,18 @@ import numpy as np
 from neurotopo.analysis.encoding.components import Components
 from neurotopo.analysis.encoding.folds import Split
 from neurotopo.analysis.encoding.ridge import Ridge, held_out_scores
+from neurotopo.runtime.threads import map_ranges, n_threads
 from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 # The best penalty is near the features' total variance over a voxel's signal-to-noise ratio.
 RELATIVE_ALPHAS = np.logspace(-3, 4, 15)
-_VOXELS_PER_BLOCK = 1024
+_VOXELS_PER_BLOCK = 512
 _SCORES = ("r2", "r", "cv_r2", "alpha")
 
 
 def memory_for_blocks(n_images: int, n_features: int, n_folds: int, n_alphas: int) -> float:
     rows = 3 * n_images + (2 * n_folds + 6) * n_features + 3 * n_alphas
-    return 8 * _VOXELS_PER_BLOCK * rows
+    return 8 * _VOXELS_PER_BLOCK * rows * n_threads()
 
 
 def reasons_not_to_fit(brain: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -57,20 +58,25 @@ def fit_layer(
     if keep == "model":
         shapes |= {"weights": design.shape[1:], "intercept": ()}
     results = {name: np.full((*shape, len(brain)), np.nan) for name, shape in shapes.items()}
-    for start in range(0, len(voxels), _VOXELS_PER_BLOCK):
-        block = voxels[start : start + _VOXELS_PER_BLOCK]
+    test_design = ridge.on_axes(test_design)
+
+    def fit_block(start: int, stop: int) -> None:
+        block = voxels[start:stop]
         is_run = block[-1] - block[0] == len(block) - 1
         train, test = split.parts(
             brain[block[0] : block[-1] + 1] if is_run else brain[block], columns
         )
         fit = ridge.fit(train)
-        predictions = ridge.predict(test_design, fit)
-        r2, r = held_out_scores(predictions.T, test.T)
-        found = {"r2": r2, "r": r, "cv_r2": fit.cv_r2, "alpha": alphas[fit.alpha_index]}
-        found |= {"weights": fit.weights, "intercept": fit.intercept, "predictions": predictions}
+        found = {"cv_r2": fit.cv_r2, "alpha": alphas[fit.alpha_index]}
+        found["predictions"] = ridge.predict(test_design, fit)
+        found["r2"], found["r"] = held_out_scores(found["predictions"], test)
+        if keep == "model":
+            found["weights"], found["intercept"] = ridge.model(fit)
         for name, result in results.items():
             result[..., block] = found[name]
         advance(len(block))
+
+    map_ranges(fit_block, len(voxels), step=_VOXELS_PER_BLOCK)
 
     results["alpha_at_edge"] = np.isin(results["alpha"], alphas[[0, -1]]) & (len(alphas) > 1)
     if keep == "model":

@@ -12,18 +12,22 @@ eigenvalues are too close to divide by. NumPy in, NumPy out.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
+from neurotopo.runtime.threads import map_ranges, n_threads
+
 _LARGEST_COUPLING = 20  # an entry of C multiplies the rounding error
 _NEGLIGIBLE = 1e-13  # of an eigenvalue
+_WORTH_THREADS = 100  # features
+_PAIRS_PER_STEP = 256
 
 
 @dataclass(frozen=True)
 class RidgeFit:
-    weights: np.ndarray  # (feature, target)
-    intercept: np.ndarray
+    weights: np.ndarray  # (axis, target), for targets of length 1
+    mean: np.ndarray
+    length: np.ndarray
     alpha_index: np.ndarray
     cv_r2: np.ndarray  # of the chosen penalty, over all the folds
 
@@ -33,10 +37,7 @@ class _Fold:
     """Everything that depends on the design alone, in the eigenbasis of the fitting rows."""
 
     rows: slice
-    n_fitting: int
-    design_sum: np.ndarray  # of the validation rows
-    fitting_mean: np.ndarray
-    rotation: np.ndarray  # (eigenvector, feature)
+    rotation: np.ndarray  # (eigenvector, axis), and a last column for the fitting rows' mean
     shrinkage: np.ndarray  # (alpha, eigenvector): 1 / (eigenvalue + alpha)
     coupling: np.ndarray  # C
     close: np.ndarray  # (2, pair) places of the second sum, with i ≤ j
@@ -45,14 +46,15 @@ class _Fold:
 
 def memory_for_ridge(n_rows: int, n_features: int, n_folds: int, itemsize: int) -> float:
     """Bytes that `Ridge` holds or needs while it is set up."""
-    return (16 + itemsize) * n_rows * n_features + (56 + 2 * n_folds * itemsize) * n_features**2
+    per_square = 16 + 48 * min(n_folds, n_threads()) + 2 * n_folds * itemsize
+    return (24 + itemsize) * n_rows * n_features + per_square * n_features**2
 
 
 class Ridge:
-    """A design, prepared for any number of targets.
+    """A design, prepared for any number of targets. Threads may share it.
 
-    `design` is (row, feature), with the rows of each fold together; `fold_sizes` counts them. In
-    single precision its columns should be principal components, so that each keeps its own digits.
+    `design` is (row, feature), with the rows of each fold together; `fold_sizes` counts them. It is
+    turned onto its principal axes, where each keeps its own digits in single precision.
     """
 
     def __init__(
@@ -64,11 +66,33 @@ class Ridge:
         self.scale = float(np.linalg.norm(centred)) or 1.0
         centred /= self.scale
         self.alphas, self.dtype = alphas / self.scale**2, dtype
-        self.design = centred.astype(dtype)
         gram = centred.T @ centred
-        self.rotation, self.shrinkage = self._for_products(*_diagonalised(gram))
+        variances, self.axes = gram.diagonal(), None
+        rounding = _rounding(gram)
+        if variances.min() <= rounding or np.abs(gram - np.diag(variances)).max() > rounding:
+            variances, self.axes = _diagonalised(gram)
+            centred = centred @ self.axes
+            gram = centred.T @ centred
+        self.shrinkage = self._shrinkage(variances)
+        # The column of ones makes each product hold the targets' sums too.
+        self.design = np.ones((len(centred), len(gram) + 1), dtype)
+        self.design[:, :-1] = centred
         bounds = np.concatenate([[0], np.cumsum(fold_sizes)])
-        self.folds = [self._fold(centred, gram, slice(*rows)) for rows in pairwise(bounds)]
+
+        def folds(start: int, stop: int) -> list[_Fold]:
+            return [
+                self._fold(centred, gram, slice(*bounds[k : k + 2])) for k in range(start, stop)
+            ]
+
+        step = 1 if len(gram) >= _WORTH_THREADS else len(fold_sizes)
+        self.folds = [
+            fold for some in map_ranges(folds, len(fold_sizes), step=step) for fold in some
+        ]
+
+    def on_axes(self, design: np.ndarray) -> np.ndarray:
+        """Other rows of the design, as `predict` takes them."""
+        centred = (design - self.mean) / self.scale
+        return (centred if self.axes is None else centred @ self.axes).astype(self.dtype)
 
     def fit(self, targets: np.ndarray) -> RidgeFit:
         """Fit (row, target) values, which must be finite and vary."""
@@ -79,88 +103,104 @@ class Ridge:
         length = np.sqrt(np.einsum("ij,ij->j", values, values, dtype=np.float64))
         values /= length.astype(self.dtype)
 
-        sums = [values[fold.rows].sum(axis=0) for fold in self.folds]
         products = [self.design[fold.rows].T @ values[fold.rows] for fold in self.folds]
         total = sum(products[1:], products[0])
         errors = np.ones((len(self.alphas), len(mean)))
-        for fold, product, own_sum in zip(self.folds, products, sums, strict=True):
-            errors += self._excess_error(fold, total, product, own_sum)
+        for fold, product in zip(self.folds, products, strict=True):
+            errors += self._excess_error(fold, total, product)
         best = errors.argmin(axis=0)
-        weights = self.rotation.T @ (self.rotation @ total * self.shrinkage[best].T)
-        weights = weights * (length / self.scale)
-        return RidgeFit(weights, mean - self.mean @ weights, best, 1 - errors.min(axis=0))
+        weights = total[:-1] * self.shrinkage.T[:, best]
+        return RidgeFit(weights, mean, length, best, 1 - errors.min(axis=0))
 
-    def predict(self, design: np.ndarray, fit: RidgeFit) -> np.ndarray:
+    def predict(self, on_axes: np.ndarray, fit: RidgeFit) -> np.ndarray:
         """(row, target) predictions."""
-        centred = ((design - self.mean) / self.scale).astype(self.dtype)
-        at_mean = fit.intercept + self.mean @ fit.weights
-        return centred @ (fit.weights * self.scale).astype(self.dtype) + at_mean
+        predictions = on_axes @ fit.weights * fit.length
+        predictions += fit.mean
+        return predictions
 
-    def _excess_error(
-        self, fold: _Fold, total: np.ndarray, product: np.ndarray, own_sum: np.ndarray
-    ) -> np.ndarray:
+    def model(self, fit: RidgeFit) -> tuple[np.ndarray, np.ndarray]:
+        """The (feature, target) weights, and the intercepts."""
+        weights = fit.weights * (fit.length / self.scale)
+        weights = weights if self.axes is None else self.axes @ weights
+        return weights, fit.mean - self.mean @ weights
+
+    def _excess_error(self, fold: _Fold, total: np.ndarray, product: np.ndarray) -> np.ndarray:
         """(alpha, target) squared errors, less the validation targets' sum of squares."""
         # Both sides are centred on the fitting rows alone. As all rows sum to zero, those sum to
-        # minus the validation rows.
+        # minus the validation rows, so the last row of a product is all that centring needs.
         n_own = fold.rows.stop - fold.rows.start
-        offset = -own_sum / fold.n_fitting
-        centred_sum = own_sum - n_own * offset
+        n_fitting, own_sum = len(self.design) - n_own, product[-1].copy()
         others = total - product
-        others += np.outer(fold.fitting_mean, own_sum)
+        others[-1], product[-1] = own_sum, -(2 + n_own / n_fitting) * own_sum
         fitting = fold.rotation @ others
-        shifts = np.column_stack([fold.design_sum, fold.fitting_mean])
-        np.matmul(shifts, np.array([offset, centred_sum]), out=others)
-        crossed = fold.rotation @ np.subtract(others, product, out=others)
-        crossed += fold.coupling @ fitting
+        crossed = fold.coupling @ fitting
+        crossed -= fold.rotation @ product
         crossed *= fitting
-        errors = (n_own * offset - 2 * own_sum) * offset + 2 * fold.shrinkage @ crossed
-        for start in range(0, len(fold.close_gram), step := 256):
-            (i, j), gram = (
-                fold.close[:, start : start + step],
-                fold.close_gram[start : start + step],
-            )
-            errors += fold.shrinkage[:, i] * gram * fold.shrinkage[:, j] @ (fitting[i] * fitting[j])
+        errors = 2 * fold.shrinkage @ crossed - own_sum / n_fitting * product[-1]
+        for start in range(0, len(fold.close_gram), _PAIRS_PER_STEP):
+            i, j = fold.close[:, (some := slice(start, start + _PAIRS_PER_STEP))]
+            weights = fold.shrinkage[:, i] * fold.close_gram[some] * fold.shrinkage[:, j]
+            errors += weights @ (fitting[i] * fitting[j])
         return errors
 
     def _fold(self, design: np.ndarray, gram: np.ndarray, rows: slice) -> _Fold:
         own = design[rows]
         own_sum, n_fitting = own.sum(axis=0), len(design) - len(own)
         mean = -own_sum / n_fitting
-        eigenvalues, vectors = _diagonalised(gram - own.T @ own + np.outer(mean, own_sum))
+        if n_fitting < len(gram):  # then the rows' Gram matrix is the smaller
+            fitting = np.delete(design, rows, axis=0) - mean
+            eigenvalues, vectors = _diagonalised(fitting @ fitting.T)
+            vectors = fitting.T @ (vectors / np.sqrt(eigenvalues))
+        else:
+            eigenvalues, vectors = _diagonalised(gram - own.T @ own + np.outer(mean, own_sum))
         rotated = (own - mean) @ vectors
         own_gram, gaps = rotated.T @ rotated, eigenvalues - eigenvalues[:, None]
-        is_close = np.abs(own_gram) >= _LARGEST_COUPLING * np.abs(gaps)
-        coupling = (own_gram / np.where(is_close, np.inf, gaps)).astype(self.dtype)
-        i, j = close = np.array(
-            np.triu(is_close & (abs(own_gram) > _NEGLIGIBLE * eigenvalues)).nonzero()
+        sizes = np.abs(own_gram)
+        is_close = sizes >= _LARGEST_COUPLING * np.abs(gaps)
+        gaps[is_close] = np.inf
+        i, j = close = np.array(np.triu(is_close & (sizes > _NEGLIGIBLE * eigenvalues)).nonzero())
+        return _Fold(
+            rows,
+            np.vstack([vectors, mean @ vectors]).T.astype(self.dtype, order="C"),
+            self._shrinkage(eigenvalues),
+            (own_gram / gaps).astype(self.dtype),
+            close,
+            (own_gram[i, j] * (1 + (i < j))).astype(self.dtype),
         )
-        close_gram = (own_gram[i, j] * (1 + (i < j))).astype(self.dtype)
-        own_sum, mean = own_sum.astype(self.dtype), mean.astype(self.dtype)
-        products = self._for_products(eigenvalues, vectors)
-        return _Fold(rows, n_fitting, own_sum, mean, *products, coupling, close, close_gram)
 
-    def _for_products(
-        self, eigenvalues: np.ndarray, vectors: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        shrinkage = 1 / (eigenvalues + self.alphas[:, None])
-        return vectors.T.astype(self.dtype, order="C"), shrinkage.astype(self.dtype)
+    def _shrinkage(self, eigenvalues: np.ndarray) -> np.ndarray:
+        return (1 / (eigenvalues + self.alphas[:, None])).astype(self.dtype)
+
+
+def _rounding(gram: np.ndarray) -> float:
+    """Of a Gram matrix whose trace is at most 1."""
+    return len(gram) * float(np.finfo(float).eps)
 
 
 def _diagonalised(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Directions without variance get no weight, so a penalty of 0 gives the shortest fit."""
     eigenvalues, vectors = np.linalg.eigh(gram)
-    kept = eigenvalues > len(gram) * np.finfo(float).eps
+    kept = eigenvalues > _rounding(gram)
     return eigenvalues[kept], vectors[:, kept]
 
 
 def held_out_scores(predicted: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """R² = 1 − SSE / SST, and Pearson's r, along the rows. NaN where a row is constant."""
-    error = np.sum((actual - predicted) ** 2, axis=1)
-    # Subtracting one of its own values makes a constant row exactly zero, as its mean may not.
-    predicted, actual = (rows - rows[:, :1].astype(np.float64) for rows in (predicted, actual))
-    predicted, actual = (rows - rows.mean(axis=1, keepdims=True) for rows in (predicted, actual))
-    spread, total = (np.einsum("ij,ij->i", rows, rows) for rows in (predicted, actual))
+    """R² = 1 − SSE / SST, and Pearson's r, down the columns. NaN where a column is constant."""
+    (predicted, predicted_mean), (actual, actual_mean) = _centred(predicted), _centred(actual)
+    spread, total, shared = (
+        np.einsum("ij,ij->j", *pair)
+        for pair in ((predicted, predicted), (actual, actual), (predicted, actual))
+    )
+    error = (spread + total - 2 * shared).clip(0) + len(actual) * (
+        predicted_mean - actual_mean
+    ) ** 2
     total[total == 0] = np.nan
     spread[~(spread > 1e-24 * total)] = np.nan
-    r = np.einsum("ij,ij->i", predicted, actual) / np.sqrt(spread * total)
-    return 1 - error / total, r.clip(-1, 1)
+    return 1 - error / total, (shared / np.sqrt(spread * total)).clip(-1, 1)
+
+
+def _centred(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # Subtracting one of its own values makes a constant column exactly zero, as its mean may not.
+    centred = columns - (first := columns[0].astype(np.float64))
+    centred -= (mean := centred.mean(axis=0))
+    return centred, first + mean

@@ -14,7 +14,7 @@ from neurotopo.analysis.maps.raster import Raster
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import SHEET_NAMES, SPHERE_AXES, Space, layout_of, space_of
 from neurotopo.runtime.memo import remembered
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 from neurotopo.schema.options import examples
 from neurotopo.schema.placing import require_other_pictures
 from neurotopo.schema.responses import POINT_DIMS

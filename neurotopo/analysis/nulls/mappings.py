@@ -20,7 +20,7 @@ from neurotopo.analysis.nulls.replicates import NULLS, NullModel, null_models
 from neurotopo.analysis.topography.metrics import spatial_entropy
 from neurotopo.mapping.costs.budget import Budget, Memory
 from neurotopo.runtime.progress import dask_progress, progress_bar
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 from neurotopo.schema.mappings import Side
 from neurotopo.schema.options import (
     examples,

@@ -19,7 +19,7 @@ from neurotopo.analysis.nulls.ranking import (
 from neurotopo.fsaverage import with_geometry
 from neurotopo.runtime.memo import frozen
 from neurotopo.runtime.progress import in_memory, progress_bar
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 from neurotopo.schema.options import require_choice, require_count, require_fraction
 from neurotopo.schema.placing import require_other_pictures
 from neurotopo.schema.responses import POINT_DIMS, mark_simulated, single_subject

@@ -4,7 +4,7 @@ import numpy as np
 
 from neurotopo.geometry import SPHERE_RADIUS, Space
 from neurotopo.runtime.kernels import kernel
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 
 
 def binned_distances(

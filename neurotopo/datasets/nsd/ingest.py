@@ -27,7 +27,7 @@ from neurotopo.datasets.subjects import Subjects, subject_numbers
 from neurotopo.fsaverage import hemispheres
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.progress import dask_progress
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 from neurotopo.store import BlockTarget, resumable_store
 from neurotopo.store.atomic import discard_drafts, drafted
 

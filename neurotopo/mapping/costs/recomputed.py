@@ -15,7 +15,7 @@ from neurotopo.mapping.costs.entries import NO_PRIOR, Allowed, Entries, as_entri
 from neurotopo.mapping.costs.seam import Costs, permuted, scan_on_threads
 from neurotopo.mapping.costs.shortlists import DEEP, Shortlists, empty_shortlists
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 
 _PRODUCTS_PER_STEP = 2**35
 _SINGLE_PRODUCT_COST = 6  # for each column of a likely piece, in block products

@@ -9,7 +9,7 @@ import numpy as np
 from neurotopo.mapping.costs.entries import NO_PRIOR, Allowed, Entries, as_entries, values_at
 from neurotopo.mapping.costs.shortlists import Shortlists, new_scratch, rescan_rows
 from neurotopo.runtime.kernels import kernel
-from neurotopo.runtime.resources import map_ranges, n_threads
+from neurotopo.runtime.threads import map_ranges, n_threads
 
 
 class InvalidCostError(ValueError):

@@ -13,7 +13,7 @@ from neurotopo.mapping.bitsets import (
     sparse_sets,
 )
 from neurotopo.runtime.kernels import kernel
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 
 UNMATCHED = -1
 # Three points all lie at exactly √2, so rounding must not decide what is "below" the cutoff.

@@ -12,7 +12,7 @@ from neurotopo.mapping.bitsets import PIECE, n_words
 from neurotopo.mapping.costs.entries import FORCED, SHARED, Allowed, Entries, read_likely
 from neurotopo.mapping.costs.seam import Costs
 from neurotopo.runtime.kernels import kernel
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 
 _LEAST_COST = -1.0  # costs are −r
 _FORCED_GAIN = 1.0  # in r: how much better than its own candidates a row's forced partner may be

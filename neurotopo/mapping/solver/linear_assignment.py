@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurotopo.runtime.resources import map_ranges, require_memory
+from neurotopo.runtime.resources import require_memory
+from neurotopo.runtime.threads import map_ranges
 
 _TILE = 256
 

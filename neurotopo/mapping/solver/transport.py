@@ -22,7 +22,7 @@ from neurotopo.mapping.costs.shortlists import (
 from neurotopo.mapping.solver.solve import solve
 from neurotopo.runtime.kernels import kernel
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 
 _TOLERANCE = 1e-9
 # Each is a temperature, as a share of a shortlist's spread, and a number of iterations.

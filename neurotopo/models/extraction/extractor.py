@@ -23,7 +23,7 @@ from neurotopo.models.networks.named import Network, Transform, load_network
 from neurotopo.models.networks.preprocessing import stages_of
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.runtime.paths import PathLike
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 from neurotopo.schema.options import examples, require_count
 from neurotopo.schema.placing import ANY_PLACED_ON, PLACED_ON
 

@@ -21,7 +21,7 @@ from neurotopo.datasets.files.pictures import (
 )
 from neurotopo.runtime.paths import local_path
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.runtime.resources import map_ranges
+from neurotopo.runtime.threads import map_ranges
 from neurotopo.schema.labels import labels_of
 from neurotopo.schema.options import examples
 from neurotopo.store.digests import digest

@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from neurotopo.runtime.resources import n_threads
+from neurotopo.runtime.threads import n_threads
 
 CAN_FORK = sys.platform == "linux"  # elsewhere, a loader process runs the user's script again
 _MAX_WORKERS = 16
