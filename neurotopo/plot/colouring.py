@@ -30,13 +30,15 @@ class Coloring:
     key: dict[str, str] | ScalarMappable
     opaque_at: float | None
     strength: str  # what the opacity shows
+    is_of_partners: bool  # it shows a coordinate of the other side
 
-    def add_legend(self, ax: Axes) -> None:
+    def add_legend(self, ax: Axes, *further: Patch) -> None:
         handles = []
         if isinstance(self.key, dict):
             handles = [Patch(color=color, label=as_text(name)) for name, color in self.key.items()]
         else:
             ax.figure.colorbar(self.key, ax=ax, shrink=0.6, pad=0.02, label=as_text(self.title))
+        handles += further
         if self.opaque_at is not None:
             handles += [
                 Patch(color="none", label=f"faded where {self.strength} < {self.opaque_at:.2f}")
@@ -70,11 +72,11 @@ def color_points(
     regions: Sequence[str] = (),
 ) -> Coloring:
     """Colour one side of a mapping, or the points of an array."""
-    strength = None
+    strength, is_of_partners = None, False
     if is_mapping(data):
         points = side_of(data, side)
         color = default_colors(data, side)[0] if color is None else color
-        values, title = _mapping_values(data, side, color)
+        values, title, is_of_partners = _mapping_values(data, side, color)
         if isinstance(opacity, xr.DataArray):
             strength = on_side(data, side, opacity)
         elif opacity and not isinstance(color, xr.DataArray) and color != "r":
@@ -111,7 +113,7 @@ def color_points(
         share = np.clip(np.nan_to_num(strength) / opaque_at, 0, 1)
         rgba[:, 3] *= _FAINTEST + (1 - _FAINTEST) * share
     name = str(opacity.name or "r") if isinstance(opacity, xr.DataArray) else "fitted r"
-    return Coloring(points, rgba, values, title, key, opaque_at, as_text(name))
+    return Coloring(points, rgba, values, title, key, opaque_at, as_text(name), is_of_partners)
 
 
 def default_colors(mapping: xr.Dataset, side: Side) -> list[str]:
@@ -127,13 +129,13 @@ def strong_correlation(r: np.ndarray) -> float:
 
 def _mapping_values(
     mapping: xr.Dataset, side: Side, color: str | xr.DataArray
-) -> tuple[np.ndarray, str]:
+) -> tuple[np.ndarray, str, bool]:
     if isinstance(color, xr.DataArray):
-        return on_side(mapping, side, color), str(color.name or "")
+        return on_side(mapping, side, color), str(color.name or ""), False
     on_pairs = [name for name, value in mapping.data_vars.items() if value.dims == ("pair",)]
     if color in on_pairs:
         title = "r on the fitted images" if color == "r" else str(color)
-        return on_side(mapping, side, mapping[color]), title
+        return on_side(mapping, side, mapping[color]), title, False
     partners = side_of(mapping, other_side(side))
     if color in ("x", "y"):
         partners = with_geometry(partners)
@@ -142,7 +144,7 @@ def _mapping_values(
     values = partners[color].values[pair_indices(mapping, other_side(side))]
     values = region_names(values) if color == "roi" else values
     described = {"roi": "region", "x": "x (mm)", "y": "y (mm)"}.get(color, color)
-    return on_side(mapping, side, xr.DataArray(values, dims="pair")), f"Partner's {described}"
+    return on_side(mapping, side, xr.DataArray(values, dims="pair")), f"Partner's {described}", True
 
 
 def _array_to_show(

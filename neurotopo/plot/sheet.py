@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
+from matplotlib.patches import Patch
 
 from neurotopo.fsaverage import with_geometry
 from neurotopo.geometry import Space, layout_of, sheets_of
@@ -14,7 +15,15 @@ from neurotopo.plot.colouring import color_points, strong_correlation
 from neurotopo.plot.style import NO_VALUE, as_text, axes_or_new, note_simulation, panel_grid
 from neurotopo.schema.grids import is_volume
 from neurotopo.schema.labels import region_order
-from neurotopo.schema.mappings import Side, is_mapping, layout_side, other_side, regions_of, side_of
+from neurotopo.schema.mappings import (
+    Side,
+    is_mapping,
+    layout_side,
+    other_side,
+    pair_indices,
+    regions_of,
+    side_of,
+)
 
 
 def plot_sheet(
@@ -63,7 +72,8 @@ def plot_sheet(
     # The strongest go on top.
     order = np.argsort(rgba[:, 3], kind="stable")
     order = order[np.isfinite(xy[order]).all(axis=1)]
-    xy, rgba = xy[order], np.where(rgba[order, 3:] > 0, rgba[order], NO_VALUE)
+    has_value = rgba[order, 3:] > 0
+    xy, rgba = xy[order], np.where(has_value, rgba[order], NO_VALUE)
 
     spacing = np.median(Space(xy, np.zeros(len(xy)), False).distance_to_neighbour(4))
     width = float(np.ptp(xy, axis=0).max()) or 1.0
@@ -86,9 +96,15 @@ def plot_sheet(
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal", xticks=[], yticks=[])
     ax.set_ylabel(f"{np.ptp(xy[:, 1]):.3g} mm", color="0.4")
     if legend:
-        coloring.add_legend(ax)
+        grey = Patch(color=NO_VALUE, label=_grey_means(data, side, order[~has_value[:, 0]]))
+        coloring.add_legend(ax, *[grey] * (not has_value.all()))
     note_simulation(ax, data)
     return ax
+
+
+def _grey_means(data: xr.Dataset | xr.DataArray, side: Side, points: np.ndarray) -> str:
+    are_unpaired = is_mapping(data) and not np.isin(points, pair_indices(data, side)).any()
+    return "no partner" if are_unpaired else "none"
 
 
 def plot_sheets(mappings: Mapping[str, xr.Dataset]) -> np.ndarray:

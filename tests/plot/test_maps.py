@@ -117,3 +117,10 @@ def test_sheets_side_by_side_share_their_regions_colours():
     assert [text.get_text().strip() for text in late.get_legend().texts][:3] == ["V1", "V2", "V4"]
     used = [set(map(tuple, ax.collections[0].get_facecolors()[:, :3])) for ax in (early, late)]
     assert len(used[0] | used[1]) == 3
+
+
+def test_a_sheets_legend_says_what_grey_means():
+    model = nt.simulate("model", n_images=20, n_units=60)
+    assert "no partner" not in texts(nt.plot_sheet(nt.assign(model, model)))
+    assert "no partner" in texts(nt.plot_sheet(nt.assign(model[:30], model), side="target"))
+    assert "none" in texts(nt.plot_sheet(model[:, 0].where(model.x > model.x.median())))

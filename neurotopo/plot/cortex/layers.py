@@ -65,7 +65,7 @@ class View:
             point_sets += [] if known else [coloring.points]
             number = known[0] if known else len(point_sets) - 1
             # On the sheet, a unit's own region or y would look like a map that was found.
-            is_on_sheet = number == 0 and (name in self.maps or not name.startswith("Partner"))
+            is_on_sheet = number == 0 and not coloring.is_of_partners
             described.append(
                 {"name": name, "points": number, "isOnSheet": is_on_sheet} | _layer(coloring)
             )
