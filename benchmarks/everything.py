@@ -295,15 +295,23 @@ def measured(call):
         plt.close("all")
 
 
+def settled(prepare, is_compared=True):
+    """A short call's least time in three, as the first to need fresh memory pays for it."""
+    seconds, gb = measured(prepare())
+    repeats = [measured(prepare())[0] for _ in range(2 * (is_compared and seconds < 2))]
+    return min([seconds, *repeats]), gb
+
+
 def row_of(name, inputs):
     row = {}
     if name in CALLS and "small" in inputs:
         row["first"], _ = measured(ready(name, inputs["small"]))
     for size, own in inputs.items():
         if name != "compiling" or size == "small":
-            row[size], row["peak GB"] = measured(ready(name, own))
+            row[size], row["peak GB"] = settled(partial(ready, name, own), name in PEERS)
         if name in PEERS:
-            row[f"peer, {size}"], row["peer's GB"] = measured(partial(PEERS[name][1], own))
+            peer = partial(PEERS[name][1], own)
+            row[f"peer, {size}"], row["peer's GB"] = settled(lambda peer=peer: peer)
     return row
 
 

@@ -1,5 +1,6 @@
 """The `neurotopo` command."""
 
+import os
 import sys
 
 import typer
@@ -29,6 +30,9 @@ app.command("view")(view)
 
 
 def main() -> None:
+    # POT would import each of these that is installed, and we give it only NumPy's arrays.
+    for library in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):
+        os.environ[f"POT_BACKEND_DISABLE_{library}"] = "1"
     try:
         app()
     except SystemExit as ending:

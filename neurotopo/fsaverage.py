@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import resources
 from pathlib import Path
 
 import nibabel as nib
@@ -70,20 +71,27 @@ def flat_positions(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
 
 def template_for(surface: str, folder: PathLike | None = None) -> Template:
     """The meshes that serve a resolution. Up to fsaverage5, these are always nilearn's own."""
-    from nilearn.datasets import fetch_surf_fsaverage
-
     if _count(surface) <= N_VERTICES["fsaverage5"] and folder is None:
-        return Template(Path(fetch_surf_fsaverage("fsaverage5")["flat_left"]).parent)
+        return _from_nilearn("fsaverage5")
     if folder := folder or os.environ.get("NEUROTOPO_FSAVERAGE"):
         return Template(local_path(folder))
     try:
-        return Template(Path(fetch_surf_fsaverage("fsaverage")["flat_left"]).parent)
+        return _from_nilearn("fsaverage")
     except OSError as error:
         raise OSError(
             f"Positions on {surface} need the full fsaverage meshes, which nilearn could not "
             "download. Set NEUROTOPO_FSAVERAGE to a folder with flat_lh.gii, flat_rh.gii, "
             "sphere_lh.gii and sphere_rh.gii, or to a copy of nilearn_data/fsaverage."
         ) from error
+
+
+def _from_nilearn(surface: str) -> Template:
+    # Importing nilearn's fetchers takes over a second, and meshes in its package need none.
+    if (bundled := Path(str(resources.files("nilearn"))) / "datasets/data" / surface).is_dir():
+        return Template(bundled)
+    from nilearn.datasets import fetch_surf_fsaverage
+
+    return Template(Path(fetch_surf_fsaverage(surface)["flat_left"]).parent)
 
 
 def vertex_labels(surface: str, hemi: str | None = None) -> xr.Dataset:

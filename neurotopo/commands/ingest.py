@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from neurotopo.runtime.extras import lasting_imports
+
 
 def ingest(
     subject: Annotated[str, typer.Option(help="Subject numbers, as 1 or 1,2,5 or 1-8.")],
@@ -23,7 +25,8 @@ def ingest(
     zscore: Annotated[bool, typer.Option(help="Z-score within each scan session.")] = True,
 ) -> None:
     """Read NSD's raw files once into Zarr, which open_nsd then uses. Resumes after a kill."""
-    from neurotopo.datasets.nsd.ingest import ingest_nsd
+    with lasting_imports():
+        from neurotopo.datasets.nsd.ingest import ingest_nsd
 
     names = [name.strip() for name in (roi or "").split(",")]
     report = ingest_nsd(

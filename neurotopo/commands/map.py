@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from neurotopo.runtime.extras import lasting_imports
+
 
 def map_command(
     source: Annotated[Path, typer.Argument(help="A file that open_responses reads, or a store.")],
@@ -74,8 +76,9 @@ def map_command(
     ] = False,
 ) -> None:
     """Map SOURCE onto TARGET; write the mapping, maps, figures and a summary."""
-    from neurotopo.commands.map_folder import map_to_folder
-    from neurotopo.mapping.costs.budget import Budget
+    with lasting_imports():
+        from neurotopo.commands.map_folder import map_to_folder
+        from neurotopo.mapping.costs.budget import Budget
 
     given: dict[str, Any] = {
         "source_radius": radius if source_radius is None else source_radius,

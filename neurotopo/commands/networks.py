@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from neurotopo.runtime.extras import lasting_imports
+
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 
 
@@ -47,17 +49,18 @@ def extract_command(
     quiet: Quiet = False,
 ) -> None:
     """Store MODEL's responses to IMAGES. Repeat an interrupted command to resume it."""
-    from neurotopo import models
+    with lasting_imports():
+        from neurotopo.models import TopographicNetwork, extract_to_store, load_network
 
     if list_layers:
-        module = models.load_network(model, "untrained").module
-        root = module.backbone if isinstance(module, models.TopographicNetwork) else module
+        module = load_network(model, "untrained").module
+        root = module.backbone if isinstance(module, TopographicNetwork) else module
         for name, part in list(root.named_modules())[1:]:
             typer.echo(f"{name}  ({type(part).__name__})")
         return
     if images is None or out is None:
         raise ValueError("Give IMAGES and --out, as in: extract cornet_s pictures --out it.zarr")
-    responses = models.extract_to_store(
+    responses = extract_to_store(
         model,
         _open_images(images),
         out,
@@ -128,17 +131,19 @@ def train_command(
     quiet: Quiet = False,
 ) -> None:
     """Train a Topographic DCNN on IMAGES. Repeat an interrupted command to resume it."""
-    from neurotopo import models  # isort: skip  (first, for its message when the extra is missing)
-    from lightning.pytorch.utilities import rank_zero_only
+    with lasting_imports():
+        # First, for its message when the extra is missing.
+        from neurotopo.models import preset as recipe, train  # isort: skip
+        from lightning.pytorch.utilities import rank_zero_only
 
-    from neurotopo.models.networks.runs import MODEL
+        from neurotopo.models.networks.runs import MODEL
 
     given = {"alpha": alpha, "epochs": epochs, "batch_size": batch_size, "seed": seed}
     fields = _parse_changes(changes or []) | {k: v for k, v in given.items() if v is not None}
-    models.train(
+    train(
         images,
         out,
-        models.preset(preset, **fields),
+        recipe(preset, **fields),
         positions=positions,
         optimize_from=optimize_from,
         logger=logger,

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from neurotopo.runtime.extras import lasting_imports
+
 
 def run(
     study: Annotated[Path, typer.Argument(help="A study file, in YAML.")],
@@ -22,15 +24,17 @@ def run(
     ] = False,
 ) -> None:
     """Run a whole study into tables and a report. A rerun does only what is missing or changed."""
-    from neurotopo.study import dry_run as costing
-    from neurotopo.study import run as running
+    with lasting_imports():
+        from neurotopo.study.run import run_study
 
     if dry_run or tasks:
-        typer.echo(costing.dry_run(study, out, workers=workers, tasks=tasks))
+        from neurotopo.study.dry_run import dry_run as costs
+
+        typer.echo(costs(study, out, workers=workers, tasks=tasks))
         return
     if out is None:
         raise ValueError("Give the folder for the results as --out.")
-    result = running.run_study(study, out, workers=workers, scheduler=scheduler)
+    result = run_study(study, out, workers=workers, scheduler=scheduler)
     typer.echo(f"Tasks computed: {result.n_computed:,}; reused: {result.n_reused:,}.")
     typer.echo(f"To see the report: neurotopo view {shlex.quote(str(out))}")
     if result.failures:

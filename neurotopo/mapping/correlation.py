@@ -14,7 +14,7 @@ from neurotopo.schema.responses import (
     same_images,
     single_subject,
 )
-from neurotopo.schema.standardize import correlation_block, standardize
+from neurotopo.schema.standardize import correlation_block, standardize_rows
 
 _VALUES_PER_BLOCK = 2**24
 
@@ -55,6 +55,10 @@ def correlate(
 
 
 def _standardized(responses: xr.DataArray, images: pd.Index, n_rows: int) -> da.Array:
-    rows = da.asarray(responses.data).rechunk((n_rows, -1))
+    rows = da.asarray(responses.data, chunks=(n_rows, -1), name=False).rechunk((n_rows, -1))
     order = image_order(responses, images)
-    return rows.map_blocks(standardize, order, meta=np.empty((0, 0), np.float32))
+    return rows.map_blocks(_standardized_block, order, meta=np.empty((0, 0), np.float32))
+
+
+def _standardized_block(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return standardize_rows(values, np.arange(len(values)), order)

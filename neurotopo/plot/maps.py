@@ -10,7 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from neurotopo.analysis.maps.patches import patches_of
-from neurotopo.analysis.maps.pinwheels import OrientationField, find_pinwheels
+from neurotopo.analysis.maps.pinwheels import OrientationField
 from neurotopo.analysis.maps.places import Maps
 from neurotopo.plot.group.series import finish
 from neurotopo.plot.sheet import plot_sheet
@@ -37,7 +37,6 @@ def plot_orientation_map(
     A map without columns is drawn point by point, since smoothing would invent some.
     """
     field = OrientationField.of(Maps.of(preference, "preference"), column_spacing)
-    found = find_pinwheels(preference, column_spacing=column_spacing)
     ax = axes_or_new(ax, (5.4, 5.0))
     if np.isnan(field.column_spacing):
         plot_sheet(preference % 180, cmap="hsv", vmin=0, vmax=180, legend=False, ax=ax)
@@ -48,10 +47,10 @@ def plot_orientation_map(
         style: dict = {"cmap": "hsv", "vmin": 0, "vmax": 180, "interpolation_stage": "rgba"}
         ax.imshow(degrees.T, origin="lower", extent=raster.bounds, **style)
         size = np.clip(80 * field.column_spacing / field.places.side, 2.5, 7)
+        centres, signs, _ = field.pinwheels()
         for sign, face, name in ((1, "white", "anticlockwise"), (-1, "black", "clockwise")):
-            own = found.isel(pinwheel=found["sign"].values == sign)
-            label = f"{own.sizes['pinwheel']:,} {name}"
-            ax.plot(own["x"], own["y"], "o", ms=size, mfc=face, mec="black", mew=0.5, label=label)
+            x, y = centres[signs == sign].T
+            ax.plot(x, y, "o", ms=size, mfc=face, mec="black", mew=0.5, label=f"{len(x):,} {name}")
         below: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "frameon": False}
         ax.legend(ncols=2, fontsize="small", handletextpad=0, columnspacing=1, **below)
         ax.set(xticks=[], yticks=[])

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from scipy.spatial.distance import squareform
+from scipy import sparse
 
 from neurotopo.analysis.similarity.categories import members_of
-from neurotopo.plot.style import as_text, note_simulation
+from neurotopo.plot.style import as_text, note_simulation, wrapped_panels
 from neurotopo.schema.labels import Labels
 from neurotopo.schema.options import examples, require_choice
-from neurotopo.schema.rdms import rdm_images, read_matrices, stack_of
+from neurotopo.schema.rdms import distinct_pairs, rdm_images, read_matrices, stack_of
 
 Panels = Axes | Sequence[Axes] | np.ndarray
 
@@ -62,7 +62,7 @@ def plot_rdm(
     panels = _panels(ax, stack.size, (4.0, 3.3))
     measure = "1 − r" if rdm.attrs.get("measure") == "correlation" else "Dissimilarity"
     for panel, matrix, title in zip(panels, matrices, _titles(stack), strict=True):
-        low, high = np.percentile(squareform(matrix, checks=False), [1, 99], overwrite_input=True)
+        low, high = np.percentile(distinct_pairs(matrix), [1, 99], overwrite_input=True)
         picture = panel.imshow(
             _as_pixels(matrix),
             extent=(-0.5, len(images) - 0.5, len(images) - 0.5, -0.5),
@@ -158,9 +158,10 @@ def plot_category_contrast(
 
 def _as_pixels(matrix: np.ndarray) -> np.ndarray:
     """The means of blocks of an RDM, without its diagonal of zeros."""
-    starts = np.linspace(0, len(matrix), min(len(matrix), _MAX_PIXELS), endpoint=False, dtype=int)
-    sizes = np.diff(starts, append=len(matrix))
-    sums = np.add.reduceat(np.add.reduceat(matrix, starts, axis=1), starts, axis=0)
+    images, n_pixels = np.arange(len(matrix)), min(len(matrix), _MAX_PIXELS)
+    edges = np.linspace(0, len(matrix), n_pixels + 1, dtype=int)
+    members, sizes = sparse.csr_array((np.ones(len(images)), images, edges)), np.diff(edges)
+    sums = members @ (members @ matrix).T
     counts = np.outer(sizes, sizes) - np.diag(sizes)
     return sums / np.where(counts, counts, np.nan)
 
@@ -225,9 +226,7 @@ def _panels(ax: Panels | None, count: int, size: tuple[float, float]) -> list[Ax
             "with .sel(), or average the subjects' RDMs."
         )
     n_rows = -(-count // _PANELS_PER_ROW)
-    n_columns = -(-count // n_rows)
-    figure = plt.figure(figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained")
-    return [figure.add_subplot(n_rows, n_columns, place + 1) for place in range(count)]
+    return wrapped_panels(count, -(-count // n_rows), size)
 
 
 def _titles(stack: xr.DataArray) -> list[str]:

@@ -1,5 +1,8 @@
-"""Optional dependencies."""
+"""Optional dependencies, and the cost of importing large ones."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -11,3 +14,17 @@ def require_extra(extra: str, module: str, *, purpose: str) -> None:
             f' (or with its URL: pip install "neurotopo[{extra}] @ git+URL")',
             name=module,
         )
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Keep the garbage collector off what a process of our own imports, which lasts until it ends.
+
+    That spares a fifth of a command's start.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,7 +1,7 @@
 """Checks of options. An error names the parameter, what is allowed and what was given."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
@@ -31,6 +31,13 @@ def require_fraction(name: str, value: Any) -> None:
 def require_positive(name: str, value: Any) -> None:
     if isinstance(value, bool) or not (isinstance(value, Real) and 0 < float(value) < np.inf):
         raise ValueError(f"{name} must be a number above 0, but got {value!r}.")
+
+
+def require_given(check: Callable[[str, Any], None], **options: Any) -> None:
+    """Check those options that are not None."""
+    for name, value in options.items():
+        if value is not None:
+            check(name, value)
 
 
 def as_bytes(name: str, value: Any) -> float:

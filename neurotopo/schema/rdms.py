@@ -77,6 +77,11 @@ def read_matrices(rdm: xr.DataArray, images: pd.Index, name: str = "rdm") -> np.
     return matrices
 
 
+def distinct_pairs(matrix: np.ndarray) -> np.ndarray:
+    """The upper triangle, row by row. SciPy's `squareform` would first copy the whole matrix."""
+    return np.concatenate([row[k + 1 :] for k, row in enumerate(matrix)])
+
+
 def _columns(rdm: xr.DataArray, images: pd.Index, name: str) -> np.ndarray:
     if "other_image" not in rdm.coords and "image" in rdm.coords:
         raise ValueError(

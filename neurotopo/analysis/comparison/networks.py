@@ -19,7 +19,7 @@ from neurotopo.analysis.comparison.options import Options
 from neurotopo.analysis.encoding.folds import plan_split
 from neurotopo.mapping.costs.budget import Budget, Memory
 from neurotopo.schema.independence.dependence import Dependence
-from neurotopo.schema.options import require_choice, require_count
+from neurotopo.schema.options import require_choice, require_count, require_given
 from neurotopo.schema.rdms import rdm_images
 from neurotopo.schema.responses import (
     MIN_IMAGES,
@@ -108,8 +108,7 @@ def compare_networks(
     if method == "rsa":
         result = by_similarity(entrants, subjects, images, options)
     else:
-        for name, count in (("n_units", n_units), ("n_components", n_components)):
-            require_count(name, 1 if count is None else count)
+        require_given(require_count, n_units=n_units, n_components=n_components)
         subjects = {
             name: held(single_subject(own), f"subject {name}", progress)
             for name, own in subjects.items()

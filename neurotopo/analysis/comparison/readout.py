@@ -30,7 +30,7 @@ from neurotopo.schema.mappings import (
     regions_of,
     rows_of,
 )
-from neurotopo.schema.options import examples, require_count
+from neurotopo.schema.options import examples, require_count, require_given
 from neurotopo.schema.responses import image_order, mark_simulated, shown_by, single_subject
 from neurotopo.schema.standardize import USABLE
 
@@ -84,12 +84,8 @@ def read_out(
     'ventral'
     """
     side, units = layout_side(mapping, side), single_subject(units, "units")
-    for name, count in (
-        ("n_samples", n_samples),
-        ("n_units", n_units),
-        ("n_components", n_components),
-    ):
-        require_count(name, 1 if count is None else count)
+    require_count("n_samples", n_samples)
+    require_given(require_count, n_units=n_units, n_components=n_components)
     tasks = _tasks(labels, labels_of(units, "image"))
     partners = regions_of(mapping, other_side(side))[pair_indices(mapping, other_side(side))]
     regions = region_names(on_side(mapping, side, xr.DataArray(partners, dims="pair")))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy import stats
 from scipy.linalg import helmert
 
 from neurotopo.analysis.group.jackknife import combined_error, satterthwaite
@@ -60,11 +60,14 @@ def repeated_anova(
                     errors = np.array([1 / f, 1 / f_seeds])
                     f, df_error = 1 / errors.sum(), satterthwaite(errors, [df_error, df_seeds])
                     epsilon = min(epsilon, epsilon_seeds)
-            p = stats.f.sf(f, epsilon * df_effect, epsilon * df_error)
+            p = scipy.stats.f.sf(f, epsilon * df_effect, epsilon * df_error)
             figures = {"F": f, "df_effect": df_effect, "df_error": df_error, "p": p}
             figures |= {"epsilon": epsilon, "p_gg": p, "reason": NO_SPREAD * bool(np.isnan(f))}
             if paper_tests:
-                figures |= {"paper_F": paper[is_in][0], "paper_p": stats.f.sf(*paper[is_in][:3])}
+                figures |= {
+                    "paper_F": paper[is_in][0],
+                    "paper_p": scipy.stats.f.sf(*paper[is_in][:3]),
+                }
             found.append(
                 (labels | {"effect": ":".join(itertools.compress(factors, is_in))}, figures)
             )
@@ -141,13 +144,13 @@ def tukey_test(
                 "high": difference + margin,
                 "q": abs(difference) / se,
                 "df": df,
-                "p": stats.studentized_range.sf(abs(difference) / se, k, df),
+                "p": scipy.stats.studentized_range.sf(abs(difference) / se, k, df),
                 "reason": NO_SPREAD if np.isnan(se) else "",
             }
             if paper_tests:
                 se, df = _pooled_error(means)
                 q = abs(np.mean(means[:, first] - means[:, second])) / (se or np.nan)
-                figures["paper_p"] = stats.studentized_range.sf(q, k, df)
+                figures["paper_p"] = scipy.stats.studentized_range.sf(q, k, df)
             found.append((labels | {"first": levels[first], "second": levels[second]}, figures))
     return design.result(found, {"test": "tukey", "paired": paired})
 
@@ -159,7 +162,7 @@ def _pooled_error(values: np.ndarray) -> tuple[float, float]:
 
 @lru_cache
 def _critical_range(n_levels: int, df: float) -> float:
-    return stats.studentized_range.ppf(0.95, n_levels, df)
+    return scipy.stats.studentized_range.ppf(0.95, n_levels, df)
 
 
 def _complete(wide: pd.DataFrame, labels: dict[str, Any]) -> np.ndarray:

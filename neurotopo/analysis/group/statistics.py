@@ -6,8 +6,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy import stats
 
 from neurotopo.analysis.group.jackknife import SEED, combined_error
 from neurotopo.analysis.group.tables import (
@@ -179,7 +179,7 @@ def _t(samples: list[np.ndarray], alternative: str) -> dict[str, Any]:
     if not df or not any(np.nanmax(each) > np.nanmin(each) for each in samples):
         return {"t": np.nan, "df": df, "p": np.nan, "reason": NO_SPREAD if df else _TOO_FEW}
     t = mean / se
-    tails = {"less": stats.t.cdf(t, df), "greater": stats.t.sf(t, df)}
+    tails = {"less": scipy.stats.t.cdf(t, df), "greater": scipy.stats.t.sf(t, df)}
     return {"t": t, "df": df, "p": tails.get(alternative, 2 * min(tails.values())), "reason": ""}
 
 
@@ -191,5 +191,5 @@ def _wilcoxon(samples: list[np.ndarray], alternative: str) -> dict[str, Any]:
     if len(differences) < 2 or not len(nonzero):
         reason = _TOO_FEW if len(differences) < 2 else "every difference is zero"
         return {"w": np.nan, "n_nonzero": len(nonzero), "p": np.nan, "reason": reason}
-    result = stats.wilcoxon(nonzero, alternative=alternative)
+    result = scipy.stats.wilcoxon(nonzero, alternative=alternative)
     return {"w": result.statistic, "n_nonzero": len(nonzero), "p": result.pvalue, "reason": ""}

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
+import scipy
 import xarray as xr
 from scipy import ndimage
-from scipy.stats import hypergeom, rankdata
 
 from neurotopo.analysis.maps.places import VTC_SIDE, Maps, Places, places_of
 from neurotopo.analysis.maps.raster import Raster
 from neurotopo.schema.labels import find_labels
-from neurotopo.schema.options import examples, require_positive
+from neurotopo.schema.options import examples, require_given, require_positive
 
 # Margalit et al. (2024), on a sheet of 70 mm.
 _SIGMA, _MIN_AREA, _MIN_POINTS, _TILE, _MIN_IN_TILE = 2.4, 100.0, 10, 7.0, 6
@@ -87,8 +87,7 @@ def patches_of(
     maps: Maps, threshold: float, sigma: float | None, min_area: float | None
 ) -> list[Patches]:
     _require_threshold(threshold)
-    for name, length in {"sigma": sigma, "min_area": min_area}.items():
-        require_positive(name, 1 if length is None else length)
+    require_given(require_positive, sigma=sigma, min_area=min_area)
     if len(maps.further) > 1:
         raise ValueError(f"values may have one dimension besides the points: {maps.data.dims}.")
     found = []
@@ -129,7 +128,7 @@ def _beats_chance(is_inside: np.ndarray, is_selective: np.ndarray, raster: Raste
     x, y = np.ogrid[: depth.shape[0], : depth.shape[1]]
     in_disc = (np.hypot(x - centre[0], y - centre[1]) < depth.max()).take(raster.pixel_of)
     n_all, n_found = len(is_selective), np.count_nonzero(is_selective & in_disc)
-    p = hypergeom.sf(n_found - 1, n_all, is_selective.sum(), in_disc.sum())
+    p = scipy.stats.hypergeom.sf(n_found - 1, n_all, is_selective.sum(), in_disc.sum())
     return bool(p * n_all < _FALSE_PATCHES)
 
 
@@ -165,7 +164,7 @@ def patch_overlap(
     0.0
     """
     _require_threshold(threshold)
-    require_positive("tile", 1 if tile is None else tile)
+    require_given(require_positive, tile=tile)
     maps = Maps.of(first, "first")
     if len(maps.further) != (second is None):
         raise ValueError(
@@ -183,7 +182,7 @@ def patch_overlap(
     shares = [
         raster.sums(row[places.chosen] >= threshold)[is_kept] / counts[is_kept] for row in rows
     ]
-    ranks, scores = rankdata(shares, axis=1), np.full((len(rows), len(rows)), np.nan)
+    ranks, scores = scipy.stats.rankdata(shares, axis=1), np.full((len(rows), len(rows)), np.nan)
     for a, b in itertools.combinations(range(len(rows)), 2):
         if is_kept.sum() > 2 and np.ptp(ranks[a]) and np.ptp(ranks[b]):
             scores[a, b] = scores[b, a] = (1 + np.corrcoef(ranks[a], ranks[b])[0, 1]) / 2

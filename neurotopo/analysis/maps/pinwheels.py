@@ -10,7 +10,7 @@ from scipy.special import gammaincc
 
 from neurotopo.analysis.maps.places import Maps, Places
 from neurotopo.analysis.maps.raster import Raster
-from neurotopo.schema.options import require_positive
+from neurotopo.schema.options import require_given, require_positive
 
 _FALSE_COLUMNS = 1e-3  # the chance that shuffled preferences are taken to have columns
 _PIXELS_PER_BLUR = 2
@@ -50,8 +50,6 @@ def find_pinwheels(preference: xr.DataArray, *, column_spacing: float | None = N
     >>> int(found.n_pinwheels), round(float(found.column_spacing), 1)
     (64, 1.0)
     """
-    if column_spacing is not None:
-        require_positive("column_spacing", column_spacing)
     maps = Maps.of(preference, "preference")
     field = OrientationField.of(maps, column_spacing)
     centres, signs, orderly_share = field.pinwheels()
@@ -86,6 +84,7 @@ class OrientationField:
 
     @classmethod
     def of(cls, maps: Maps, column_spacing: float | None = None) -> "OrientationField":
+        require_given(require_positive, column_spacing=column_spacing)
         if maps.further:
             raise ValueError(f"preference must be one map, but is on {maps.data.dims}.")
         ((degrees, places),) = maps.each(flat=True)

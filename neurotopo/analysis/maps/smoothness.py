@@ -19,7 +19,7 @@ from neurotopo.analysis.maps.places import (
 from neurotopo.geometry import SHEET_NAMES
 from neurotopo.runtime.memo import remembered
 from neurotopo.runtime.resources import require_memory
-from neurotopo.schema.options import require_count, require_positive
+from neurotopo.schema.options import require_count, require_given, require_positive
 from neurotopo.schema.placing import require_other_pictures
 from neurotopo.schema.responses import MIN_IMAGES, mark_simulated, single_subject
 from neurotopo.schema.standardize import correlation_block, standardize
@@ -270,7 +270,7 @@ def _correlations(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _period_of(maps: Maps, period: float | None) -> float | None:
     period = maps.data.attrs.get("period") if period is None else period
-    require_positive("period", 1 if period is None else period)
+    require_given(require_positive, period=period)
     return period and float(period)
 
 

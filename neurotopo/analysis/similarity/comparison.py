@@ -5,14 +5,16 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.spatial.distance import squareform
 from tqdm import tqdm
 
 from neurotopo.runtime.progress import progress_bar
+from neurotopo.runtime.resources import require_memory
+from neurotopo.runtime.threads import map_ranges, n_threads
 from neurotopo.schema.options import require_choice
 from neurotopo.schema.rdms import (
     VOXEL_COUNTS,
     describe,
+    distinct_pairs,
     rdm_images,
     read_matrices,
     stack_of,
@@ -20,6 +22,8 @@ from neurotopo.schema.rdms import (
 from neurotopo.schema.responses import mark_simulated, same_images
 
 Method = Literal["spearman", "pearson"]
+
+_BYTES_TO_RANK = 72  # for each pair
 
 
 def compare_rdms(
@@ -54,10 +58,21 @@ def compare_rdms(
 
     stacks = {name: stack_of(rdm) for name, rdm in sides.items()}
     n_steps = sum(stack.size * (1 + _has_subjects(stack)) for stack in stacks.values())
-    patterns = {}
     with progress_bar("Comparing RDMs", n_steps, unit="RDM", show=progress) as bar:
+        patterns = {name: _pairs(rdm, images, name) for name, rdm in sides.items()}
+        vectors = [*patterns["a"], *patterns["b"]]
+
+        def normalize(position: int, _: int) -> None:
+            vectors[position][:] = _unit_vector(vectors[position], method)
+            bar.update()
+
+        require_memory(
+            _BYTES_TO_RANK * len(vectors[0]) * min(n_threads(), len(vectors)),
+            task=f"Comparing RDMs of {len(images):,} images",
+            way_out="Select fewer images, or fewer threads with OMP_NUM_THREADS.",
+        )
+        map_ranges(normalize, len(vectors), step=1)
         for name, stack in stacks.items():
-            patterns[name] = _unit_vectors(sides[name], images, name, method, bar)
             if _has_subjects(stack):
                 stacks[name] = _with_ceilings(stack, patterns[name], method, bar)
 
@@ -97,20 +112,17 @@ def _unit_vector(values: np.ndarray, method: Method) -> np.ndarray:
     return centred / (np.linalg.norm(centred) or 1)
 
 
-def _unit_vectors(
-    rdm: xr.DataArray, images: pd.Index, name: str, method: Method, bar: tqdm
-) -> np.ndarray:
+def _pairs(rdm: xr.DataArray, images: pd.Index, name: str) -> np.ndarray:
+    """(rdm, pair) distances."""
     matrices = read_matrices(rdm, images, name)
     vectors = np.empty((len(matrices), len(images) * (len(images) - 1) // 2))
-    for position, matrix in enumerate(matrices):
-        pairs = squareform(matrix, checks=False)
+    for position, pairs in enumerate(map(distinct_pairs, matrices)):
         if pairs.min() == pairs.max():
             raise ValueError(
                 f"{name}{describe(stack_of(rdm), position)} is {pairs[0]:.6g} for every pair of "
                 "images, so it has no correlation with anything. Leave it out."
             )
-        vectors[position] = _unit_vector(pairs, method)
-        bar.update()
+        vectors[position] = pairs
     return vectors
 
 

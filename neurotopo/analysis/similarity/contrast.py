@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy import stats
 
 from neurotopo.analysis.nulls.p_values import permutation_p
 from neurotopo.analysis.similarity.categories import (
@@ -131,13 +131,13 @@ def _summary(distances: np.ndarray, places: list, paper_tests: bool) -> dict[str
     row = {f"mean_{kind}": r.mean() for kind, r in pairs.items()}
     row |= {f"sd_{kind}": r.std(ddof=1) for kind, r in pairs.items()}
     if paper_tests:
-        row["paper_mann_whitney_u"], row["paper_mann_whitney_p"] = stats.mannwhitneyu(
+        row["paper_mann_whitney_u"], row["paper_mann_whitney_p"] = scipy.stats.mannwhitneyu(
             pairs["first"], pairs["second"]
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*N > 5000")  # these p-values are invalid anyway
             for kind in ("first", "second"):
-                w, p = stats.shapiro(pairs[kind])
+                w, p = scipy.stats.shapiro(pairs[kind])
                 row |= {f"paper_shapiro_w_{kind}": w, f"paper_shapiro_p_{kind}": p}
     return row
 

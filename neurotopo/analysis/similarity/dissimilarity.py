@@ -59,7 +59,7 @@ def rdm(responses: xr.DataArray, *, by: str | None = None, progress: bool = True
         membership = np.where(absent.values, -1, membership)
     stack = _stack(responses, by, names)
     require_memory(
-        8 * len(images) * ((stack.size + 1) * len(images) + 2 * ROWS_PER_STEP),
+        8 * len(images) * (stack.size * len(images) + 2 * ROWS_PER_STEP),
         task=f"Computing {stack.size:,} RDMs of {len(images):,} images",
         way_out="Select fewer images, regions or subjects with .sel().",
     )

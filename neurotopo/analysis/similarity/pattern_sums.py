@@ -1,14 +1,16 @@
 """Correlation distances between patterns, gathered a few voxels at a time. NumPy in, NumPy out."""
 
 import numpy as np
+from scipy.linalg.blas import dsyrk
 
 ROWS_PER_STEP = 2048
+_BAND = 64  # rows that are finished and mirrored at once, which fit the cache
 
 
 class PatternSums:
     """Running sums over voxels, from which the correlation of every two images follows.
 
-    `products`, an (image, image) float64 array of zeros, ends up holding the distances.
+    `products`, a contiguous (image, image) float64 array of zeros, ends up holding the distances.
     """
 
     def __init__(self, products: np.ndarray, *, keep_constant: bool) -> None:
@@ -32,9 +34,11 @@ class PatternSums:
             # accuracy, and makes a constant pattern exactly zero.
             if self.origin is None:
                 self.origin = values[0].astype(np.float64)
-            shifted = values.astype(np.float64)
-            shifted -= self.origin
-            self.products += shifted.T @ shifted
+            shifted = values - self.origin
+            # Adds shiftedᵀ × shifted to the lower triangle, in place.
+            is_by_voxel = shifted.flags.c_contiguous
+            columns = shifted.T if is_by_voxel else shifted
+            dsyrk(1, columns, beta=1, c=self.products.T, trans=not is_by_voxel, overwrite_c=True)
             self.totals += shifted.sum(axis=0)
             self.n_used += len(values)
         return is_usable
@@ -46,9 +50,14 @@ class PatternSums:
         """Turn `products` into one minus the Pearson correlations."""
         matrix = self.products
         root_mean = self.totals / np.sqrt(self.n_used)
-        matrix -= np.outer(root_mean, root_mean)
-        lengths = np.sqrt(matrix.diagonal())
-        matrix /= np.outer(lengths, lengths)
-        np.subtract(1, matrix, out=matrix)
-        np.clip(matrix, 0, 2, out=matrix)
-        np.fill_diagonal(matrix, 0)
+        lengths = np.sqrt(matrix.diagonal() - root_mean**2)
+        for start in range(0, len(matrix), _BAND):
+            rows, left = slice(start, start + _BAND), slice(start + _BAND)
+            band = matrix[rows, left]
+            band -= np.outer(root_mean[rows], root_mean[left])
+            band /= np.outer(-lengths[rows], lengths[left])
+            band += 1
+            np.clip(band, 0, 2, out=band)
+            corner = np.tril(matrix[rows, rows], -1)
+            matrix[rows, rows] = corner + corner.T
+            matrix[:start, rows] = band[:, :start].T

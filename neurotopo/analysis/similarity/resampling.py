@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from neurotopo.analysis.nulls.p_values import largest_statistic_p, permutation_p
 from neurotopo.schema.independence.scrambles import (
@@ -189,14 +189,14 @@ def percentile_interval(
     """(bound, ...) over the last axis, leaving out samples in which the statistic is undefined."""
     if not samples.shape[-1]:
         return np.full((2, *samples.shape[:-1]), np.nan)
-    tail = stats.norm.cdf(_reference(sizes).ppf((1 - confidence) / 2))
+    tail = scipy.stats.norm.cdf(_reference(sizes).ppf((1 - confidence) / 2))
     return np.nanquantile(samples, [tail, 1 - tail], axis=-1)
 
 
 def bootstrap_p_values(samples: np.ndarray, sizes: tuple[int, int]) -> np.ndarray:
     """One-sided, against a true value of 0 or less; the counterpart of `percentile_interval`."""
     share = permutation_p(np.zeros(samples.shape[:-1]), -samples)
-    return _reference(sizes).cdf(stats.norm.ppf(share))
+    return _reference(sizes).cdf(scipy.stats.norm.ppf(share))
 
 
 def _reference(sizes: tuple[int, int]) -> Any:
@@ -206,7 +206,7 @@ def _reference(sizes: tuple[int, int]) -> Any:
     """
     n = np.maximum(sizes, 2.0)
     freedom = (1 / n).sum() ** 2 / (1 / (n**2 * (n - 1))).sum()
-    return stats.t(freedom, scale=np.sqrt((1 / (n - 1)).sum() / (1 / n).sum()))
+    return scipy.stats.t(freedom, scale=np.sqrt((1 / (n - 1)).sum() / (1 / n).sum()))
 
 
 def _steps(count: int, advance: Callable[[int], object]) -> Iterator[slice]:

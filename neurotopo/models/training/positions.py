@@ -11,6 +11,7 @@ from neurotopo.models.extraction.placing import arranged
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.models.sheets.sheet import Sheet
 from neurotopo.models.sheets.swaps import N_ATTEMPTS
+from neurotopo.runtime.threads import map_ranges
 
 _COLORS = {"black/white": ((0, 0, 0), (255, 255, 255)), "red/cyan": ((255, 0, 0), (0, 255, 255))}
 
@@ -27,11 +28,16 @@ def gratings(size: int = 224) -> xr.DataArray:
     conditions = list(itertools.product(orientations, frequencies, phases, _COLORS))
     down, right = np.indices((size, size)) / size
     pixels = np.empty((len(conditions), size, size, 3), np.uint8)
-    for image, (orientation, frequency, phase, color) in zip(pixels, conditions, strict=True):
+
+    def draw(start: int, stop: int) -> None:
+        orientation, frequency, phase, _ = conditions[start]
         across = right * np.cos(np.radians(orientation)) - down * np.sin(np.radians(orientation))
-        wave = (1 + np.sin(2 * np.pi * frequency * across + phase)[..., None]) / 2
-        trough, peak = np.array(_COLORS[color])
-        image[:] = np.rint(trough + wave * (peak - trough))
+        wave = (1 + np.sin(2 * np.pi * frequency * across + phase)) / 2
+        for image, colors in zip(pixels[start:stop], _COLORS.values(), strict=True):
+            for channel, (trough, peak) in enumerate(zip(*colors, strict=True)):
+                image[..., channel] = np.rint(trough + wave * (peak - trough))
+
+    map_ranges(draw, len(conditions), step=len(_COLORS))
     names = ("orientation", "frequency", "phase", "color")
     columns = zip(names, zip(*conditions, strict=True), strict=True)
     coords = {name: ("image", list(values)) for name, values in columns}

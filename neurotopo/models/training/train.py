@@ -40,7 +40,7 @@ from neurotopo.models.training.positions import optimize_sheets
 from neurotopo.models.training.recipes import Recipe, preset
 from neurotopo.runtime.paths import PathLike, local_path
 from neurotopo.runtime.progress import progress_bar
-from neurotopo.schema.options import require_choice, require_count
+from neurotopo.schema.options import require_choice, require_count, require_given
 from neurotopo.store.atomic import discard_drafts, drafted, lock_or_refuse
 
 _LOGGERS = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
@@ -99,9 +99,8 @@ def train(
     out = local_path(out)
     require_choice("logger", logger, _LOGGERS)
     require_count("workers", workers or 0, minimum=0)
-    steps = {"checkpoint_every": checkpoint_every, "stop_after": stop_after}
-    for name, count in {"devices": devices, "nodes": nodes, **steps}.items():
-        require_count(name, 1 if count is None else count)
+    require_given(require_count, checkpoint_every=checkpoint_every, stop_after=stop_after)
+    require_given(require_count, devices=devices, nodes=nodes)
     _check_batch(recipe, devices, nodes)
     environment = slurm_environment(devices, nodes)
     data = TrainingImages(local_path(images), recipe)

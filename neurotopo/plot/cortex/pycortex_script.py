@@ -1,5 +1,6 @@
 """The script that `subject.run_pycortex` runs: the only code that imports pycortex."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -18,6 +19,9 @@ def vertex_image(cortex: Any, subject: str, *, n_vertices: int, height: int) -> 
 
 def static_viewer(cortex: Any, subject: str, *, n_vertices: int) -> None:
     """Its one layer has each vertex's number as its colour, which tells the page their order."""
+    # Without this file, pycortex would spend seconds drawing backgrounds for editing regions.
+    flat = cortex.db.get_surf(subject, "flat", merge=True, nudge=True)
+    Path(cortex.db.get_paths(subject)["overlays"]).write_text(cortex.svgoverlay.make_svg(*flat))
     red, green, blue, _ = np.arange(n_vertices, dtype="<u4").view(np.uint8).reshape(-1, 4).T.copy()
     opaque = np.full(n_vertices, 255, np.uint8)
     cortex.webgl.make_static(
@@ -33,7 +37,9 @@ def static_viewer(cortex: Any, subject: str, *, n_vertices: int) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # this process is brief, and most of its objects are imports
     import cortex
+    import cortex.svgoverlay
 
     cortex.db.filestore = str(Path("filestore").resolve())
     cortex.db.reload_subjects()

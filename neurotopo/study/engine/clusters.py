@@ -57,6 +57,7 @@ def local_cluster(n_workers: int) -> LocalCluster:
             threads_per_worker=1,
             memory_limit=0,  # a task may use what the others leave, rather than be killed
             resources={MEMORY: USABLE * available_memory() / n_workers},
+            preload="neurotopo.study.engine.preload",
             host=LOOPBACK,
             dashboard_address=f"{LOOPBACK}:0",
             worker_dashboard_address=f"{LOOPBACK}:0",

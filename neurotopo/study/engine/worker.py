@@ -73,7 +73,7 @@ class Call:
         if not out.parent.is_dir():
             raise FileNotFoundError(f"This worker cannot see {out.parent}. Use shared storage.")
         # A worker may still be at it for a client that was killed.
-        with FileLock(lock), _one_thread(), discarding_damage(out.parent):
+        with FileLock(lock), one_thread(), discarding_damage(out.parent):
             if not is_store(out):
                 with _counting_deaths(lock.with_suffix(DEATHS)):
                     discard_drafts(out)
@@ -150,7 +150,7 @@ def _opened(path: Path, store_id: str) -> Any:
 
 @SharedSetting
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """Keeps each task to its own thread: no pools for BLAS or numba, and no tasks within tasks."""
     with restored_environment(), threadpool_limits(1), dask.config.set(scheduler="synchronous"):
         os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))

@@ -23,8 +23,9 @@ def naive(values):
     return 1 - np.corrcoef(np.asarray(values, float).T)
 
 
-def test_agrees_with_rsatoolbox():
-    responses = responses_of(5000, 25)
+@pytest.mark.parametrize("n_images", [25, 150])
+def test_agrees_with_rsatoolbox(n_images):
+    responses = responses_of(5000, n_images)
     peer = rsatoolbox.rdm.calc_rdm(rsatoolbox.data.Dataset(responses.values.T), "correlation")
     result = nt.rdm(responses)
     np.testing.assert_allclose(result, peer.get_matrices()[0], atol=1e-12)
