@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -18,12 +18,8 @@ class SharedSetting:
     """A setting of the whole process, which holds from the first thread in to the last one out."""
 
     def __init__(self, setting: Callable[[], AbstractContextManager]) -> None:
-        self.setting, self.lock, self.n_inside, self.undo = (
-            setting,
-            threading.Lock(),
-            0,
-            ExitStack(),
-        )
+        self.setting, self.undo = setting, ExitStack()
+        self.lock, self.n_inside = threading.Lock(), 0
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -53,11 +49,12 @@ def n_threads() -> int:
 def map_ranges(function: Callable[[int, int], Result], count: int, *, step: int) -> list[Result]:
     """Call `function(start, stop)` over `range(count)` on threads. Ctrl-C drops what is pending.
 
-    Matrix products in it keep to their own thread, or they would queue for BLAS's.
+    Matrix products keep to their own thread, unless that would leave most cores idle.
     """
     starts = range(0, count, step)
     stops = [min(start + step, count) for start in starts]
     if len(starts) < 2 or n_threads() == 1:
         return list(map(function, starts, stops))
-    with one_blas_thread(), ThreadPoolExecutor(n_threads()) as pool:
+    products = one_blas_thread() if 4 * len(starts) > n_threads() else nullcontext()
+    with products, ThreadPoolExecutor(n_threads()) as pool:
         return list(pool.map(function, starts, stops))

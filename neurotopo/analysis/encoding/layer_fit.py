@@ -17,9 +17,11 @@ _VOXELS_PER_BLOCK = 512
 _SCORES = ("r2", "r", "cv_r2", "alpha")
 
 
-def memory_for_blocks(n_images: int, n_features: int, n_folds: int, n_alphas: int) -> float:
+def memory_for_blocks(
+    n_voxels: int, n_images: int, n_features: int, n_folds: int, n_alphas: int
+) -> float:
     rows = 3 * n_images + (2 * n_folds + 6) * n_features + 3 * n_alphas
-    return 8 * _VOXELS_PER_BLOCK * rows * n_threads()
+    return 8 * rows * min(n_voxels, _VOXELS_PER_BLOCK * n_threads())
 
 
 def reasons_not_to_fit(brain: np.ndarray, train: np.ndarray) -> np.ndarray:

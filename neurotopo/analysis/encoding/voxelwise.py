@@ -209,7 +209,7 @@ class _Features:
         n_bytes += max(
             memory_for_components(n_units, n_basis, n_images),
             memory_for_ridge(n_images, n_kept, n_folds, max(4, brain.dtype.itemsize))
-            + memory_for_blocks(n_images, n_kept, n_folds, n_alphas),
+            + memory_for_blocks(n_voxels, n_images, n_kept, n_folds, n_alphas),
         )
         if keep_model:
             n_bytes += 16 * n_voxels * (len(self.responses) + len(layers) * len(self.split.test))
