@@ -28,6 +28,11 @@ class Split:
     def images(self) -> pd.Index:
         return self.dependence.images
 
+    @property
+    def groups(self) -> np.ndarray:
+        """Of the training images, those that `parts` centres together have one code."""
+        return self.dependence.run[self.train] * self.dependence.has_offsets
+
     def parts(self, values: np.ndarray, columns: np.ndarray | None = None) -> list[np.ndarray]:
         """The training and test (image, point) values, less any offsets of runs and drifts."""
         # A drift is carried from fold to fold unless each loses its own.

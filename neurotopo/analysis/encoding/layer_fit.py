@@ -13,6 +13,7 @@ from neurotopo.schema.standardize import USABLE, reasons_unusable
 
 # The best penalty is near the features' total variance over a voxel's signal-to-noise ratio.
 RELATIVE_ALPHAS = np.logspace(-3, 4, 15)
+_SMALLER_ALPHAS = np.logspace(-11, -3.5, 16)
 _VOXELS_PER_BLOCK = 512
 _SCORES = ("r2", "r", "cv_r2", "alpha")
 
@@ -50,9 +51,9 @@ def fit_layer(
     Every result has the voxels on its last axis, with NaN for those not fitted.
     """
     design, test_design = split.parts(components.scores.T)
-    if alphas is None:
-        alphas = RELATIVE_ALPHAS * design.var(axis=0).sum()
-    ridge = Ridge(design, split.fold_sizes, alphas, np.result_type(brain.dtype, np.float32))
+    alphas = _default_alphas(design) if alphas is None else alphas
+    dtype = np.result_type(brain.dtype, np.float32)
+    ridge = Ridge(design, split.fold_sizes, split.groups, alphas, dtype)
 
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_SCORES, ())
     if keep != "scores":
@@ -85,3 +86,11 @@ def fit_layer(
         results["weights"] = components.to_units(results["weights"])
         results["intercept"] -= components.mean @ results["weights"]
     return results
+
+
+def _default_alphas(components: np.ndarray) -> np.ndarray:
+    """The grid goes on down if a few loud components leave no penalty that is mild for the rest."""
+    variances = components.var(axis=0)
+    usual, smaller = (own * variances.sum() for own in (RELATIVE_ALPHAS, _SMALLER_ALPHAS))
+    typical = len(components) * np.median(variances)  # a penalty that halves a typical weight
+    return np.r_[smaller[smaller > typical / 1000], usual] if usual[0] > typical / 10 else usual

@@ -37,7 +37,9 @@ class _Fold:
     """Everything that depends on the design alone, in the eigenbasis of the fitting rows."""
 
     rows: slice
-    rotation: np.ndarray  # (eigenvector, axis), and a last column for the fitting rows' mean
+    rotation: np.ndarray  # (eigenvector, axis), and then a column for each group's fitting mean
+    recentring: np.ndarray  # (group, 1) 2 + its validation rows over its fitting rows
+    offset_cost: np.ndarray  # (group,) the error that its mean adds, over its squared sum
     shrinkage: np.ndarray  # (alpha, eigenvector): 1 / (eigenvalue + alpha)
     coupling: np.ndarray  # C
     close: np.ndarray  # (2, pair) places of the second sum, with i ≤ j
@@ -55,10 +57,19 @@ class Ridge:
 
     `design` is (row, feature), with the rows of each fold together; `fold_sizes` counts them. It is
     turned onto its principal axes, where each keeps its own digits in single precision.
+
+    If there are several `groups` of rows, the design and the targets must be centred within each.
+    A fold then centres them anew on its fitting rows alone: otherwise its validation rows would be
+    minus the sum of those on both sides, which a wide design learns.
     """
 
     def __init__(
-        self, design: np.ndarray, fold_sizes: np.ndarray, alphas: np.ndarray, dtype: np.dtype
+        self,
+        design: np.ndarray,
+        fold_sizes: np.ndarray,
+        groups: np.ndarray,
+        alphas: np.ndarray,
+        dtype: np.dtype,
     ) -> None:
         self.mean = design.mean(axis=0)
         centred = design - self.mean
@@ -74,9 +85,11 @@ class Ridge:
             centred = centred @ self.axes
             gram = centred.T @ centred
         self.shrinkage = self._shrinkage(variances)
-        # The column of ones makes each product hold the targets' sums too.
-        self.design = np.ones((len(centred), len(gram) + 1), dtype)
-        self.design[:, :-1] = centred
+        # A column that marks each group makes a product hold the targets' sums too.
+        self.n_axes, self.groups = len(gram), np.unique(groups, return_inverse=True)[1]
+        self.design = np.zeros((len(centred), self.n_axes + self.groups.max() + 1), dtype)
+        self.design[:, : self.n_axes] = centred
+        self.design[np.arange(len(centred)), self.n_axes + self.groups] = 1
         bounds = np.concatenate([[0], np.cumsum(fold_sizes)])
 
         def folds(start: int, stop: int) -> list[_Fold]:
@@ -105,12 +118,16 @@ class Ridge:
 
         products = [self.design[fold.rows].T @ values[fold.rows] for fold in self.folds]
         total = sum(products[1:], products[0])
-        errors = np.ones((len(self.alphas), len(mean)))
+        errors, unpredicted = np.zeros((len(self.alphas), len(mean))), np.ones(len(mean))
         for fold, product in zip(self.folds, products, strict=True):
+            unpredicted += fold.offset_cost @ product[self.n_axes :] ** 2
             errors += self._excess_error(fold, total, product)
         best = errors.argmin(axis=0)
-        weights = total[:-1] * self.shrinkage.T[:, best]
-        return RidgeFit(weights, mean, length, best, 1 - errors.min(axis=0))
+        weights = total[: self.n_axes] * self.shrinkage.T[:, best]
+        # The means of short runs are so uncertain that their error would swamp the model's.
+        baseline = unpredicted if self.groups.any() else 1
+        cv_r2 = 1 - (unpredicted + errors.min(axis=0)) / baseline
+        return RidgeFit(weights, mean, length, best, cv_r2)
 
     def predict(self, on_axes: np.ndarray, fit: RidgeFit) -> np.ndarray:
         """(row, target) predictions."""
@@ -125,18 +142,17 @@ class Ridge:
         return weights, fit.mean - self.mean @ weights
 
     def _excess_error(self, fold: _Fold, total: np.ndarray, product: np.ndarray) -> np.ndarray:
-        """(alpha, target) squared errors, less the validation targets' sum of squares."""
-        # Both sides are centred on the fitting rows alone. As all rows sum to zero, those sum to
-        # minus the validation rows, so the last row of a product is all that centring needs.
-        n_own = fold.rows.stop - fold.rows.start
-        n_fitting, own_sum = len(self.design) - n_own, product[-1].copy()
-        others = total - product
-        others[-1], product[-1] = own_sum, -(2 + n_own / n_fitting) * own_sum
+        """(alpha, target) squared errors, less those of predicting the fitting rows' means."""
+        # Both sides are centred on the fitting rows alone. As a group's rows sum to zero, those sum
+        # to minus its validation rows, so the sums in a product are all that centring needs.
+        others, sums = total - product, slice(self.n_axes, None)
+        others[sums] = product[sums]
+        product[sums] *= -fold.recentring
         fitting = fold.rotation @ others
         crossed = fold.coupling @ fitting
         crossed -= fold.rotation @ product
         crossed *= fitting
-        errors = 2 * fold.shrinkage @ crossed - own_sum / n_fitting * product[-1]
+        errors = 2 * fold.shrinkage @ crossed
         for start in range(0, len(fold.close_gram), _PAIRS_PER_STEP):
             i, j = fold.close[:, (some := slice(start, start + _PAIRS_PER_STEP))]
             weights = fold.shrinkage[:, i] * fold.close_gram[some] * fold.shrinkage[:, j]
@@ -144,24 +160,30 @@ class Ridge:
         return errors
 
     def _fold(self, design: np.ndarray, gram: np.ndarray, rows: slice) -> _Fold:
-        own = design[rows]
-        own_sum, n_fitting = own.sum(axis=0), len(design) - len(own)
-        mean = -own_sum / n_fitting
-        if n_fitting < len(gram):  # then the rows' Gram matrix is the smaller
-            fitting = np.delete(design, rows, axis=0) - mean
+        own, members = design[rows], self.design[rows, self.n_axes :].T
+        n_own = np.bincount(self.groups[rows], minlength=len(members))
+        n_fitting = np.bincount(self.groups) - n_own
+        inverse = (n_fitting > 0) / n_fitting.clip(1)  # a group held out whole is centred already
+        sums = members @ own
+        means = -inverse[:, None] * sums
+        if n_fitting.sum() < len(gram):  # then the rows' Gram matrix is the smaller
+            fitting = np.delete(design, rows, axis=0) - means[np.delete(self.groups, rows)]
             eigenvalues, vectors = _diagonalised(fitting @ fitting.T)
             vectors = fitting.T @ (vectors / np.sqrt(eigenvalues))
         else:
-            eigenvalues, vectors = _diagonalised(gram - own.T @ own + np.outer(mean, own_sum))
-        rotated = (own - mean) @ vectors
+            eigenvalues, vectors = _diagonalised(gram - own.T @ own + means.T @ sums)
+        rotated = (own - means[self.groups[rows]]) @ vectors
         own_gram, gaps = rotated.T @ rotated, eigenvalues - eigenvalues[:, None]
         sizes = np.abs(own_gram)
         is_close = sizes >= _LARGEST_COUPLING * np.abs(gaps)
         gaps[is_close] = np.inf
         i, j = close = np.array(np.triu(is_close & (sizes > _NEGLIGIBLE * eigenvalues)).nonzero())
+        recentring = 2 + n_own * inverse
         return _Fold(
             rows,
-            np.vstack([vectors, mean @ vectors]).T.astype(self.dtype, order="C"),
+            np.vstack([vectors, means @ vectors]).T.astype(self.dtype, order="C"),
+            recentring[:, None].astype(self.dtype),
+            recentring * inverse,
             self._shrinkage(eigenvalues),
             (own_gram / gaps).astype(self.dtype),
             close,

@@ -71,7 +71,8 @@ def encode(
     test
         The held-out images: labels, a boolean DataArray on `image`, or a fraction to draw.
     alphas
-        The penalties to try. By default 15, from 10⁻³ to 10⁴ times the components' total variance.
+        The penalties to try. By default 15, from 10⁻³ to 10⁴ times the components' total variance,
+        and smaller ones too if a few components have nearly all of it.
     n_components
         The most principal components to keep of each layer. None skips PCA.
     pca_features
@@ -82,7 +83,8 @@ def encode(
         The layer with the best cross-validated R² is chosen for each "voxel", each "roi", or for
         "all" voxels together. None fits one model to all the units instead.
     keep_model
-        Add `weights` (unit, voxel), `intercept`, and `predictions` of the test images.
+        Add `weights` (unit, voxel), `intercept`, and `predictions` of the test images. Where
+        offsets or drifts were removed, these are of the features and responses without them.
     warn
         Warn if most voxels take the smallest or largest penalty.
 
@@ -161,12 +163,12 @@ def warn_if_mostly_at_edge(scores: xr.Dataset) -> None:
     """Some voxels without signal always take the largest penalty, so only a majority is news."""
     n_at_edge, n_fitted = int(scores["alpha_at_edge"].sum()), int(scores["alpha"].count())
     if n_at_edge > n_fitted / 2:
-        alphas = scores["alpha"].where(scores["alpha_at_edge"])
+        alphas = scores["alpha"].values[scores["alpha_at_edge"].values]
         warnings.warn(
-            f"{n_at_edge:,} of {n_fitted:,} voxels took a penalty at the edge of the grid "
-            f"({float(alphas.min()):.3g} to {float(alphas.max()):.3g}; see alpha_at_edge). Voxels "
-            "without signal take the largest, and few images with little noise lead to the "
-            "smallest. Give wider alphas to see whether it matters.",
+            f"{n_at_edge:,} of {n_fitted:,} voxels took a penalty at the edge of the grid, most "
+            f"often {pd.Series(alphas).mode()[0]:.3g} (see alpha_at_edge). Voxels without signal "
+            "take the largest, and few images with little noise lead to the smallest. Give wider "
+            "alphas to see whether it matters.",
             stacklevel=3,
         )
 

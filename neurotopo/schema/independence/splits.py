@@ -90,6 +90,8 @@ def hold_out(
             f"Hold out between {MIN_IMAGES} and {n_stimuli - MIN_IMAGES:,} of them."
             if n_stimuli >= 2 * MIN_IMAGES
             else f"A split needs {2 * MIN_IMAGES}."
+            + " Images to which a network responds identically count as one."
+            * dependence.has_repeats
         )
         if min(n_test, n_stimuli - n_test) >= MIN_IMAGES:
             way_out = (

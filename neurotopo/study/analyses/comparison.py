@@ -72,7 +72,7 @@ class Comparison(Options):
             responses.plan.add(task, {"method": method})
 
 
-@job(revision=1)
+@job(revision=2)
 def comparison(
     networks: list[xr.DataArray],
     brains: list[xr.DataArray],

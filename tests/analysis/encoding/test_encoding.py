@@ -70,6 +70,53 @@ def test_whitened_features_whose_eigenvalues_tie(whitened, unevenness, dtype, at
     np.testing.assert_allclose(result.cv_r2, expected, atol=atol)
 
 
+def with_run_offsets(n_units, run):
+    features, brain = problem(len(run), n_units)
+    rng = np.random.default_rng(1)
+    return [
+        (side + 9 * rng.normal(size=(run.max() + 1, side.shape[1]))[run]).assign_coords(
+            run=("image", run), fold=("image", np.arange(len(run)) % 4), serial=False
+        )
+        for side in (features, brain)
+    ]
+
+
+@pytest.mark.parametrize("n_units", [15, 200])
+def test_each_fold_finds_the_runs_offsets_from_its_own_rows(n_units):
+    run = np.arange(120) // 10
+    features, brain = with_run_offsets(n_units, run)
+    result = nt.encode(features, brain, test=range(100, 120), alphas=ALPHAS, folds="fold")
+    x, y, run, errors, baseline = features.values[:100], brain.values[:100], run[:100], 0, 0
+    for fit, held in PredefinedSplit(brain.fold[:100]).split():
+        dx, dy = (v - np.array([v[fit][run[fit] == r].mean(0) for r in run]) for v in (x, y))
+        guesses = np.array([Ridge(a).fit(dx[fit], dy[fit]).predict(dx[held]) for a in ALPHAS])
+        errors += ((guesses - dy[held]) ** 2).sum(axis=1)
+        baseline += (dy[held] ** 2).sum(axis=0)
+    np.testing.assert_array_equal(result.alpha, ALPHAS[errors.argmin(axis=0)])
+    np.testing.assert_allclose(result.cv_r2, 1 - errors.min(axis=0) / baseline, atol=1e-9)
+
+
+def test_run_offsets_do_not_make_a_wide_layer_of_noise_the_best():
+    run = np.arange(240) // 10
+    features, brain = with_run_offsets(10, run)
+    noise = np.random.default_rng(2).normal(size=(240, 1000))
+    noise = features[:, [0] * 1000].copy(data=noise + 3 * noise[run])
+    layers = xr.concat([features, noise], "unit")
+    layers["layer"] = ("unit", ["true"] * 10 + ["noise"] * 1000)
+    result = nt.encode(layers, brain[:, :8], test=range(200, 240))
+    assert (result.best_layer == "true").all()
+    assert abs(result.cv_r2_by_layer.sel(layer="noise").mean()) < 0.03
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_one_loud_unit_does_not_silence_the_others(dtype):
+    features, brain = problem(400)
+    expected = nt.encode(features, brain, test=range(300, 400))
+    features[:, 0] *= 1e4
+    result = nt.encode(features.astype(dtype), brain.astype(dtype), test=range(300, 400))
+    np.testing.assert_allclose(result.r2, expected.r2, atol=0.03)
+
+
 def test_agrees_with_himalaya():
     features, brain = problem(430)
     result = nt.encode(features, brain, test=range(400, 430), alphas=ALPHAS, folds="run")
