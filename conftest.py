@@ -13,17 +13,20 @@ os.environ["MPLBACKEND"] = "Agg"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # `make test-lowest` installs no extra.
-collect_ignore = [] if find_spec("torch") else ["neurotopo/models", "tests/models"]
+_NEED_TORCH = ["neurotopo/models", "neurotopo/mapping/costs/device.py", "tests/models"]
+collect_ignore = [] if find_spec("torch") else _NEED_TORCH
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
+def skipping_without_extras():
     try:
         return (yield)
     except ModuleNotFoundError as error:
-        if error.name in ("torch", "cortex") and not os.environ.get("CI"):
+        if error.name in ("torch", "timm", "cortex") and not os.environ.get("CI"):
             pytest.skip(f"This needs the extra that has {error.name}.")
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call = pytest.hookimpl(wrapper=True)(skipping_without_extras)
 
 
 @pytest.fixture(scope="session", autouse=True)

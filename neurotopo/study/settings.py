@@ -58,7 +58,13 @@ Names = Annotated[list[str], BeforeValidator(one_or_more), AfterValidator(each_o
 Numbers = Annotated[list[PositiveInt], BeforeValidator(_no_range), AfterValidator(each_once)]
 
 
-class Keys(BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False):
+class Keys(
+    BaseModel,
+    extra="forbid",
+    coerce_numbers_to_str=True,
+    allow_inf_nan=False,
+    protected_namespaces=(),
+):
     @model_validator(mode="before")
     @classmethod
     def _name_the_allowed_keys(cls, given: Any) -> Any:
