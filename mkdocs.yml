@@ -11,9 +11,12 @@ not_in_nav: |
 theme:
   name: material
   font: false  # the site contacts no other server
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
+
+extra_css: [docs/site.css]
 
 markdown_extensions:
+  - def_list
   - pymdownx.superfences
   - toc: {permalink: true, slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}}
 
@@ -26,7 +29,6 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: {warnings: false}
-            docstring_section_style: list
             extensions: [docs/site_hooks.py]
             heading_level: 3
             members: false
@@ -59,7 +61,7 @@ nav:
   - Look up:
       - docs/troubleshooting.md
       - docs/performance.md
-      - docs/api.md
-      - Reference: reference.md
+      - Calls by subject: docs/api.md
+      - Reference, A to Z: reference.md
       - CHANGELOG.md
       - CONTRIBUTING.md

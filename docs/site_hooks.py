@@ -12,14 +12,20 @@ PAGES = ("*.md", "examples/README.md")
 LISTINGS = ("examples/*.py", "examples/*.yaml", "data_catalog.yaml", "neurotopo/study/demo.yaml")
 
 
-class ProseReturns(griffe.Extension):
-    """Our "Returns" are sentences, which would be read as a list of types."""
+class AsProse(griffe.Extension):
+    """Our sections are sentences, often about several names, which would be read as types."""
 
     def on_function_instance(self, *, func, **_):
         if func.docstring:
-            func.docstring.value = func.docstring.value.replace(
-                "Returns\n-------", "Result\n------"
-            )
+            text, *examples = func.docstring.value.partition("Examples\n--------")
+            text = re.sub(r"(?m)^(\w+)\n-{4,}$", r"**\1**\n", text)
+            text = re.sub(r"(?m)^(\S.*)\n {4}(?=\S)", definition, text)
+            func.docstring.value = "".join([text, *examples])
+
+
+def definition(match):
+    names, colon, kind = match[1].partition(" : ")
+    return f"\n`{names}`{colon.lstrip()}{kind}\n:   "
 
 
 def on_files(files, config):
@@ -34,7 +40,11 @@ def on_files(files, config):
     return Files([*site, File.generated(config, "reference.md", content=reference())])
 
 
-def on_page_markdown(markdown, **_):
+def on_page_markdown(markdown, page, **_):
+    if page.file.src_uri == "docs/api.md":
+        paths = exported("neurotopo.models") | exported("neurotopo")
+        links = {f"`{name}`": f"[`{name}`][{path}]" for name, path in paths.items()}
+        markdown = re.sub(r"`\w+`", lambda found: links.get(found[0], found[0]), markdown)
     return re.sub(r"\]\(([^):]+\.(?:py|yaml))\)", r"](\1.md)", markdown)
 
 
@@ -46,16 +56,17 @@ def name_of(path):
     return path.relative_to(ROOT).as_posix()
 
 
+def exported(package):
+    """Each public name's full path."""
+    stub = ast.parse((ROOT / package.replace(".", "/") / "__init__.pyi").read_text("utf-8"))
+    imports = [(n.name, at.module) for at in stub.body if at.module for n in at.names]
+    return {name: f"{package}.{module}.{name}" for name, module in sorted(imports)}
+
+
 def reference():
     """Every public name's docstring."""
+    top, models = exported("neurotopo"), exported("neurotopo.models")
     lines = ["# Reference", "These calls are also [listed by subject](docs/api.md)."]
-    seen = set()
-    for package in ("neurotopo", "neurotopo.models"):
-        stub = ast.parse((ROOT / package.replace(".", "/") / "__init__.pyi").read_text("utf-8"))
-        homes = {
-            n.name: f"{package}.{at.module}" for at in stub.body if at.module for n in at.names
-        }
-        lines.append(f"## {package}")
-        lines += [f"::: {homes[name]}.{name}" for name in sorted(homes.keys() - seen)]
-        seen |= homes.keys()
+    lines += ["## neurotopo", *(f"::: {path}" for path in top.values()), "## neurotopo.models"]
+    lines += [f"::: {path}" for name, path in models.items() if name not in top]
     return "\n\n".join(lines)

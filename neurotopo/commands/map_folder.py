@@ -218,5 +218,5 @@ def _draw(
         )
         if quality.notnull().any():
             plot(mapping, quality, side=side, opacity=False, ax=strength).set_title(title)
-        figure.savefig(out / name, dpi=130)
+        figure.savefig(out / name, dpi=130, bbox_inches="tight")
     return skipped

@@ -44,13 +44,16 @@ class Coloring:
                 Patch(color="none", label=f"faded where {self.strength} < {self.opaque_at:.2f}")
             ]
         if handles:
+            # matplotlib fills a legend column by column, and it is read row by row.
+            n_columns = min(len(handles), 4)
+            handles = [own for column in range(n_columns) for own in handles[column::n_columns]]
             ax.legend(
                 handles=handles,
                 labels=[f" {handle.get_label()}" for handle in handles],  # "_x" would be hidden
                 title=as_text(self.title) if isinstance(self.key, dict) else None,
                 loc="upper center",
                 bbox_to_anchor=(0.5, 0),
-                ncols=min(len(handles), 4),
+                ncols=n_columns,
                 frameon=False,
                 fontsize="small",
                 handlelength=1.2,

@@ -149,7 +149,7 @@ async function (description) {
     if (sheet && partner >= 0) lines.push(`at x = ${rounded(sheet[0][partner])}, y = ${rounded(sheet[1][partner])} mm`);
     byId("pick").textContent = lines.join("\n");
     byId("sheet").hidden = byId("sheet-note").hidden = !sheet;
-    byId("sheet-note").textContent = `The model's sheet. ${own.isOnSheet ? "Each unit has the colour of its vertex." : "This layer does not colour it."}`;
+    byId("sheet-note").textContent = `The model's sheet. ${own.isOnSheet ? "Each unit has the colour of its vertex." : "A clicked vertex's partner is marked on it. To colour it, choose a layer that is not of the partners."}`;
     byId("name").textContent = byId("view").value.length > 30 ? byId("view").value : "";
     if (sheet) drawSheet(sheet, partner);
   }

@@ -8,6 +8,7 @@ from matplotlib.collections import PathCollection
 
 from neurotopo.analysis.group.jackknife import mean_and_margin
 from neurotopo.plot.group.series import (
+    SCORE_LABELS,
     finish,
     of_region,
     split_series,
@@ -20,12 +21,6 @@ from neurotopo.schema.options import examples, require_choice
 from neurotopo.schema.responses import mark_simulated
 
 _GROUP_WIDTH = 0.8
-_SCORE_LABELS = {
-    "r": "Held-out r",
-    "r2": "Held-out R²",
-    "r_normalized": "Held-out r / noise ceiling",
-    "r2_normalized": "Held-out R² / noise ceiling",
-}
 
 
 def plot_correspondence(
@@ -83,14 +78,14 @@ def plot_encoding(
     name = str(scores.name or "Score").removesuffix("_by_layer")
     if ceiling is not None:
         limits = with_subjects(_by_region(ceiling, summary, "ceiling"))
-        if ceiling.name in _SCORE_LABELS and name in _SCORE_LABELS and ceiling.name != name:
+        if ceiling.name in SCORE_LABELS and name in SCORE_LABELS and ceiling.name != name:
             raise ValueError(f"scores is {name!r}, but ceiling is {ceiling.name!r}. Give the same.")
         for centre, roi in enumerate(by_region["roi"].values.tolist()):
             own = of_region(limits, roi, "ceiling")
             legend["Subject to subject"] = ax.fill_between(
                 [centre - 0.46, centre + 0.46], own.min(), own.max(), color="0.8", zorder=0
             )
-    label = _SCORE_LABELS.get(name, name)
+    label = SCORE_LABELS.get(name, name)
     finish(ax, legend, ylabel=f"{label} ({summary} voxel)" if "voxel" in scores.dims else label)
     note_simulation(ax, scores, *([] if ceiling is None else [ceiling]))
     return ax

@@ -64,6 +64,7 @@ def plot_against_null(
             at = rows + (0.22 if number % 2 == 0 else -0.22)
             legend[label] = ax.barh(at, high - low, left=low, ec=style["color"], **style)[0]
         ax.use_sticky_edges = False
+        ax.locator_params("x", nbins=3)
         ax.set_yticks(rows, map(as_text, series))
         ax.set_ylim(
             len(series) - 0.5 + 0.5 * is_simulated(values, bounds), -0.5

@@ -12,12 +12,17 @@ from neurotopo.plot.style import as_text, wrapped_panels
 from neurotopo.schema.options import examples
 
 _PANELS_IN_A_ROW, _LEGEND_WIDTH = 3, 2.0
+SCORE_LABELS = {
+    "r": "Held-out r",
+    "r2": "Held-out R²",
+    "r_normalized": "Held-out r / noise ceiling",
+    "r2_normalized": "Held-out R² / noise ceiling",
+}
 METRIC_LABELS = {
     "entropy": "Entropy / shuffled",
     "ripley_k": "Ripley’s K / shuffled",
     "n_clusters": "Clusters",
-    "r": "Held-out r",
-    "r_normalized": "Held-out r / noise ceiling",
+    **SCORE_LABELS,
 }
 
 

@@ -81,7 +81,7 @@ def fit_cost(
     return Cost(memory, n_fits * (0.5 + products / PRODUCTS_PER_SECOND))
 
 
-@job(revision=1)
+@job(revision=2)
 def encoding(
     features: xr.DataArray, brain: xr.DataArray, split: xr.DataArray, **options: Any
 ) -> xr.Dataset:
@@ -91,7 +91,7 @@ def encoding(
     return nt.encode(features, brain, test=split, **options)
 
 
-@job(revision=1)
+@job(revision=2)
 def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Dataset:
     stacked = stack_subjects(
         {each["subject"].item(): only_images(each, split | True) for each in brains}
@@ -123,7 +123,7 @@ def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
     label = "Held-out R²" + " / noise ceiling" * (name != "r2")
     caption = f"{label} of the median voxel ({name}). {INTERVALS}"
     for network, own in table.groupby("network", sort=False):
-        effect = mean_in_words(name, own, name)
+        effect = mean_in_words(label.replace("Held", "held"), own, name)
         section.answers.append(Answer("How well does it predict voxels?", str(network), "", effect))
     if tells_apart_by_alpha(topographic := table.dropna(subset="alpha"), ["network"]):
         values = by_alpha(topographic, name, name)

@@ -33,7 +33,7 @@ def topography_section(table: pd.DataFrame, tested: pd.DataFrame, curves: pd.Dat
     section = Section(
         "topography",
         "Topography, and its nulls",
-        "Lower entropy and higher ripley_k mean more clustered; 1 is a shuffled map. Unrelated "
+        "Lower entropy and higher Ripley’s K mean more clustered; 1 is a shuffled map. Unrelated "
         "sides cluster too, if each is smooth or the prior is used. So each mapping of the first "
         "split is run again in full with its images re-paired (the sides are unrelated) and with "
         "its positions shuffled (there is no map). A claim must beat both, so read p_both: the "
@@ -91,7 +91,7 @@ def _answers(tested: pd.DataFrame) -> Iterator[Answer]:
             QUESTION,
             f"{network} ({algorithm})",
             best,
-            against_null(best["metric"], best),
+            against_null(best["metric"].replace("ripley_k", "Ripley’s K"), best),
             yes=f"Yes, for {listed(roi for roi in own['roi'] if roi in beaten)}, beyond both nulls",
             no="No evidence that they do",
         )
