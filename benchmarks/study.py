@@ -23,7 +23,7 @@ from unrelated import DATA
 
 import neurotopo as nt
 from neurotopo.commands.demo import STUDY_FILE
-from neurotopo.study.engine.worker import one_thread
+from neurotopo.study.engine.worker import ONE_THREAD
 
 SUBJECTS = ("a", "b", "c", "d")
 
@@ -54,7 +54,7 @@ def write_study(folder, n_voxels, analysis, n_subjects=4):
 def plain_loop(folder):
     """The same mappings and measures, with no scheduler, no stored results and no report."""
     start = time.perf_counter()
-    with one_thread():
+    with ONE_THREAD.entered():
         brains = [nt.load(folder / f"{name}.zarr").compute() for name in SUBJECTS]
         for source, target in itertools.permutations(brains, 2):
             mapping = nt.assign_smooth(source[:, :412], target[:, :412], progress=False)

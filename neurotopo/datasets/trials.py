@@ -79,9 +79,11 @@ def zscore_runs(responses: xr.DataArray, *, by: str = "run") -> xr.DataArray:
 
     scores = _along_images(zscore, responses, len(codes)).assign_coords(responses.coords)
     if scores.chunks is None:
-        is_missing = scores.isnull().reset_coords(drop=True)
-        gone = [is_missing.isel(image=codes == run).all("image") for run in range(len(runs))]
-        scores.coords["n_missing_runs"] = sum(gone[1:], gone[0].astype(int)).variable
+        last = scores.variable.transpose(..., "image")
+        n_missing = np.zeros(last.shape[:-1], int)
+        has_gaps = np.isnan(last.values.sum(axis=-1))
+        n_missing[has_gaps] = (_sums(last.values[has_gaps], codes)[1] == 0).sum(axis=1)
+        scores.coords["n_missing_runs"] = (last.dims[:-1], n_missing)
     return scores.assign_attrs(zscored_by=by)
 
 

@@ -1,6 +1,12 @@
 """The memory that this process may use."""
 
 import math
+import runpy
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -9,10 +15,15 @@ WORTH_CHECKING = 2**27
 
 def available_memory() -> int:
     """Bytes that can still be allocated, within any container or batch-job limit."""
-    from distributed.system import memory_limit
-
-    within_limit = memory_limit() - psutil.Process().memory_info().rss
+    within_limit = _limit_finder()() - psutil.Process().memory_info().rss
     return max(0, min(psutil.virtual_memory().available, within_limit))
+
+
+@cache
+def _limit_finder() -> Callable[[], int]:
+    """dask's, from its file: importing the package around it takes a third of a second."""
+    package: Any = find_spec("distributed")
+    return runpy.run_path(str(Path(package.origin).with_name("system.py")))["memory_limit"]
 
 
 def require_memory(n_bytes: float, *, task: str, way_out: str, budget: float = math.inf) -> None:

@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -14,30 +14,20 @@ from threadpoolctl import ThreadpoolController
 Result = TypeVar("Result")
 
 
-class SharedSetting:
-    """A setting of the whole process, which holds from the first thread in to the last one out."""
-
-    def __init__(self, setting: Callable[[], AbstractContextManager]) -> None:
-        self.setting, self.undo = setting, ExitStack()
-        self.lock, self.n_inside = threading.Lock(), 0
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self.lock:
-            if not self.n_inside:
-                self.undo.enter_context(self.setting())
-            self.n_inside += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.n_inside -= 1
-                if not self.n_inside:
-                    self.undo.close()
-
-
 _libraries = cache(ThreadpoolController)  # finding them takes milliseconds
-one_blas_thread = SharedSetting(lambda: _libraries().limit(limits=1, user_api="blas"))
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Has no effect off the main thread: a limit may be the process's, so only one may set it."""
+    return _limited() if _is_main() else nullcontext()
+
+
+def _limited() -> AbstractContextManager:
+    return _libraries().limit(limits=1, user_api="blas")
+
+
+def _is_main() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def n_threads() -> int:
@@ -55,6 +45,10 @@ def map_ranges(function: Callable[[int, int], Result], count: int, *, step: int)
     stops = [min(start + step, count) for start in starts]
     if len(starts) < 2 or n_threads() == 1:
         return list(map(function, starts, stops))
-    products = one_blas_thread() if 4 * len(starts) > n_threads() else nullcontext()
-    with products, ThreadPoolExecutor(n_threads()) as pool:
+    is_limited = _is_main() and 4 * len(starts) > n_threads()
+    with (
+        _limited() if is_limited else nullcontext(),
+        # Some builds of BLAS have a limit for each thread instead.
+        ThreadPoolExecutor(n_threads(), initializer=_limited if is_limited else None) as pool,
+    ):
         return list(pool.map(function, starts, stops))

@@ -1,28 +1,22 @@
-import threading
-
+import dask.array as da
+import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from neurotopo.runtime.threads import one_blas_thread
+from neurotopo.runtime import threads
 
 
-def blas_threads():
+def blas_threads(*_):
     return {own["num_threads"] for own in threadpool_info() if "numpy" in own["filepath"]}
 
 
-def test_blas_gets_its_threads_back_when_the_first_in_is_not_the_last_out():
-    is_inside, may_leave = threading.Event(), threading.Event()
+def test_blas_has_one_thread_inside_and_gets_the_rest_back(monkeypatch):
+    def task(block):
+        threads.map_ranges(blas_threads, 4, step=1)
+        return block
 
-    def stay():
-        with one_blas_thread():
-            is_inside.set()
-            may_leave.wait()
-
+    monkeypatch.setattr(threads, "n_threads", lambda: 2)
     with threadpool_limits(2):
-        before, other = blas_threads(), threading.Thread(target=stay)
-        with one_blas_thread():
-            other.start()
-            is_inside.wait()
-        meanwhile = blas_threads()
-        may_leave.set()
-        other.join()
-        assert (meanwhile, blas_threads()) == ({1}, before)
+        assert threads.map_ranges(blas_threads, 2, step=1) == [{1}, {1}]
+        assert blas_threads() == {2}
+        da.ones(8, chunks=1).map_blocks(task, meta=np.empty(0)).compute(scheduler="threads")
+        assert blas_threads() == {2}

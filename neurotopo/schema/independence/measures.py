@@ -41,8 +41,8 @@ def without_nuisance(values: np.ndarray, cells: np.ndarray, time: np.ndarray | N
 
 def has_offsets(values: np.ndarray, run: np.ndarray) -> bool:
     """Whether runs' means differ more than chance has it; or less, as after z-scoring each run."""
-    n_runs, rows = len(np.unique(run)), _unit_rows(values)
-    if not 1 < n_runs < len(run) or not len(rows):
+    n_runs = len(np.unique(run))
+    if not 1 < n_runs < len(run) or not len(rows := _unit_rows(values)):
         return False
     share = 1 - np.sum(without_nuisance(rows, run, None) ** 2) / len(rows)
     degrees, statistic = _chi_square(rows, share, n_runs - 1, len(run) - 1)

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import threading
 import time
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from inspect import signature
@@ -18,7 +19,6 @@ from distributed import get_worker
 from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
-from neurotopo.runtime.threads import SharedSetting
 from neurotopo.store.atomic import DamagedStoreError, StoreError, discard_drafts
 from neurotopo.store.packed import save_packed
 from neurotopo.store.read import load
@@ -73,7 +73,7 @@ class Call:
         if not out.parent.is_dir():
             raise FileNotFoundError(f"This worker cannot see {out.parent}. Use shared storage.")
         # A worker may still be at it for a client that was killed.
-        with FileLock(lock), one_thread(), discarding_damage(out.parent):
+        with FileLock(lock), ONE_THREAD.entered(), discarding_damage(out.parent):
             if not is_store(out):
                 with _counting_deaths(lock.with_suffix(DEATHS)):
                     discard_drafts(out)
@@ -148,13 +148,31 @@ def _opened(path: Path, store_id: str) -> Any:
     return load(path)
 
 
-@SharedSetting
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Keeps each task to its own thread: no pools for BLAS or numba, and no tasks within tasks."""
-    with restored_environment(), threadpool_limits(1), dask.config.set(scheduler="synchronous"):
-        os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))
-        yield
+class _OneThread:
+    """Keeps each task to its own thread: no pools for BLAS or numba, and no tasks within tasks.
+
+    The settings are the process's, so they hold from the first task in until the last one out.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.n_inside, self.undo = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        with self.lock:
+            if not self.n_inside:
+                self.undo.enter_context(restored_environment())
+                os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))
+                self.undo.enter_context(threadpool_limits(1))
+                self.undo.enter_context(dask.config.set(scheduler="synchronous"))
+            self.n_inside += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.n_inside -= 1
+                if not self.n_inside:
+                    self.undo.close()
 
 
 @contextmanager
@@ -168,3 +186,6 @@ def restored_environment() -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+ONE_THREAD = _OneThread()
