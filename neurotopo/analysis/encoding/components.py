@@ -19,6 +19,7 @@ class Components:
     columns: np.ndarray  # the images of `basis` that count
     axes: np.ndarray  # (unit, component), or (basis image, component) if `is_dual`
     is_dual: bool
+    unit_squares: np.ndarray  # (unit,) sums over the basis, about the mean
 
     def to_units(self, weights: np.ndarray) -> np.ndarray:
         """Weights on the units that act as these (component, target) weights do."""
@@ -49,12 +50,15 @@ def principal_components(
     is_dual = n_units > n_basis
     gram = np.zeros((min(n_units, n_basis),) * 2)
     if is_dual:
-        for _, block in _centred_rows(basis, columns, mean):
+        unit_squares = np.empty(n_units)
+        for rows, block in _centred_rows(basis, columns, mean):
             gram += block.T @ block
+            unit_squares[rows] = np.vecdot(block, block)
     else:
         for part in _steps(n_basis, n_units):
             block = basis[:, columns[part]] - mean[:, None]
             gram += block @ block.T
+        unit_squares = gram.diagonal().copy()
 
     size = len(gram)
     n_kept = min(size, n_components or size)
@@ -83,7 +87,7 @@ def principal_components(
     else:
         for part in _steps(len(scores), n_units):
             scores[part] = (values[:, part] - mean[:, None]).T @ axes
-    return Components(scores, mean, basis, columns, axes, is_dual)
+    return Components(scores, mean, basis, columns, axes, is_dual, unit_squares)
 
 
 def _centred_rows(

@@ -51,7 +51,8 @@ def fit_layer(
     Every result has the voxels on its last axis, with NaN for those not fitted.
     """
     design, test_design = split.parts(components.scores.T)
-    alphas = _default_alphas(design) if alphas is None else alphas
+    if alphas is None:
+        alphas = _relative_alphas(components.unit_squares) * design.var(axis=0).sum()
     dtype = np.result_type(brain.dtype, np.float32)
     ridge = Ridge(design, split.fold_sizes, split.groups, alphas, dtype)
 
@@ -88,9 +89,14 @@ def fit_layer(
     return results
 
 
-def _default_alphas(components: np.ndarray) -> np.ndarray:
-    """The grid goes on down if a few loud components leave no penalty that is mild for the rest."""
-    variances = components.var(axis=0)
-    usual, smaller = (own * variances.sum() for own in (RELATIVE_ALPHAS, _SMALLER_ALPHAS))
-    typical = len(components) * np.median(variances)  # a penalty that halves a typical weight
-    return np.r_[smaller[smaller > typical / 1000], usual] if usual[0] > typical / 10 else usual
+def _relative_alphas(unit_squares: np.ndarray) -> np.ndarray:
+    """The grid goes on down if a twentieth of the units have nearly all the variance.
+
+    Uneven components are no such reason. A filtered time series has them, and with hardly a
+    penalty, any such series extrapolates any other across the gap before the test frames.
+    """
+    varying = np.sort(unit_squares[unit_squares > 0])
+    share = varying[: len(varying) * 19 // 20].sum() / varying.sum()
+    if not 0 < share < 0.01:
+        return RELATIVE_ALPHAS
+    return np.r_[_SMALLER_ALPHAS[RELATIVE_ALPHAS[0] * share <= _SMALLER_ALPHAS], RELATIVE_ALPHAS]

@@ -72,7 +72,7 @@ def encode(
         The held-out images: labels, a boolean DataArray on `image`, or a fraction to draw.
     alphas
         The penalties to try. By default 15, from 10⁻³ to 10⁴ times the components' total variance,
-        and smaller ones too if a few components have nearly all of it.
+        and smaller ones too if a few loud units have nearly all of it.
     n_components
         The most principal components to keep of each layer. None skips PCA.
     pca_features
