@@ -118,6 +118,7 @@ def compare_networks(
             Dependence.of(*everything, same_pictures=list(entrants.values())),
             *everything,
             test=0.2 if test is None else test,
+            is_regression=method == "encoding",
             folds=5 if method == "encoding" else 2,
             seed=seed,
         )

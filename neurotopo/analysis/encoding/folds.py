@@ -14,6 +14,9 @@ from neurotopo.schema.labels import find_labels
 from neurotopo.schema.options import examples, require_count
 from neurotopo.schema.responses import MIN_IMAGES
 
+# A regression extrapolates a filtered series well beyond the lag where its correlation has faded.
+_GAPS_APART, _MOST_DROPPED = 3, 1 / 3
+
 
 @dataclass(frozen=True)
 class Split:
@@ -48,7 +51,12 @@ class Split:
 
 
 def plan_split(
-    dependence: Dependence, *responses: xr.DataArray, test: Any, folds: int | str, seed: int
+    dependence: Dependence,
+    *responses: xr.DataArray,
+    test: Any,
+    folds: int | str,
+    seed: int,
+    is_regression: bool = True,
 ) -> Split:
     require_count("seed", seed, minimum=0)
     rng, images, stimulus = np.random.default_rng(seed), dependence.images, dependence.stimulus
@@ -70,6 +78,10 @@ def plan_split(
                 f"{is_test.sum():,} of {len(images):,}."
             )
         require_apart(dependence, is_fit, is_test)
+    if is_regression and dependence.is_serial:
+        distance = dependence.distance_to(is_test)
+        affordable = np.quantile(distance[is_fit], _MOST_DROPPED, method="lower")
+        is_fit = is_fit & (distance >= min(_GAPS_APART * dependence.gap + 1, affordable))
     if isinstance(folds, str):
         fold = _stated_folds(folds, responses, dependence, is_fit)
     else:

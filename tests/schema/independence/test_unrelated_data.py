@@ -94,7 +94,7 @@ def test_encoding_unrelated_series_scores_nothing():
     scores = nt.encode(units, voxels, test=0.2)
     assert abs(scores.r.mean()) < 0.1 and -0.1 < scores.cv_r2.mean() < 0.02
     assert "time series (measured)" in scores.assumed
-    assert nt.encode(units, voxels, test=range(240, 300)).n_train > 200, "one block needs no gap"
+    assert nt.encode(units, voxels, test=range(240, 300)).n_train < 220, "a gap is added"
     with pytest.raises(ValueError, match="lie next to fitted ones"):
         nt.encode(units, voxels, test=range(0, 300, 5))
     with pytest.raises(ValueError, match="lie next to fitted ones"):
@@ -319,3 +319,13 @@ def test_pairs_that_would_count_a_subject_twice_are_refused():
     with pytest.raises(ValueError, match="each would count twice"):
         nt.t_test(misnamed, against=0)
     assert nt.t_test(table.assign_coords(source_subject=list("abcde")), against=0).n == 10
+
+
+def test_a_regression_does_not_extrapolate_a_filtered_series_into_the_test_block():
+    found = []
+    for seed in range(20):
+        noise = np.random.default_rng(seed).normal(size=(2, 150, 1000))
+        series = gaussian_filter1d(noise, 3, truncate=8)[..., :200]
+        first, second = (xr.DataArray(v, {"image": range(200)}, ("voxel", "image")) for v in series)
+        found.append(nt.encode(first, second, test=range(90, 110), alphas=1e-6).r.mean())
+    assert abs(np.mean(found)) < 0.04
