@@ -18,6 +18,7 @@ from neurotopo.schema.options import require_choice
 from neurotopo.schema.responses import POINT_DIMS, points_of
 
 _FAINTEST = 0.2
+_LEGEND_COLUMNS = 4
 _OPAQUE_PERCENTILE = 90
 
 
@@ -39,18 +40,22 @@ class Coloring:
         else:
             ax.figure.colorbar(self.key, ax=ax, shrink=0.6, pad=0.02, label=as_text(self.title))
         handles += further
+        title = as_text(self.title) if isinstance(self.key, dict) else None
         if self.opaque_at is not None:
-            handles += [
-                Patch(color="none", label=f"faded where {self.strength} < {self.opaque_at:.2f}")
-            ]
+            note = f"faded where {self.strength} < {self.opaque_at:.2f}"
+            if len(handles) < _LEGEND_COLUMNS:
+                handles.append(Patch(color="none", label=note))
+            else:  # in a row of its own, it would stretch a column
+                title = f"{title}, {note}"
         if handles:
             # matplotlib fills a legend column by column, and it is read row by row.
-            n_columns = min(len(handles), 4)
+            n_columns = min(len(handles), _LEGEND_COLUMNS)
             handles = [own for column in range(n_columns) for own in handles[column::n_columns]]
             ax.legend(
                 handles=handles,
                 labels=[f" {handle.get_label()}" for handle in handles],  # "_x" would be hidden
-                title=as_text(self.title) if isinstance(self.key, dict) else None,
+                title=title,
+                title_fontsize="small",
                 loc="upper center",
                 bbox_to_anchor=(0.5, 0),
                 ncols=n_columns,
