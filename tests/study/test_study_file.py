@@ -155,7 +155,7 @@ def test_what_is_edited_in_place_is_read_again_and_a_revision_repeats_only_its_j
     os.utime(picture, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert new_jobs() == {"extract", "encoding"}
     nt.save(nt.load(tmp_path / "s.zarr").compute(), tmp_path / "s.zarr", overwrite=True)
-    monkeypatch.setattr(encoding, "revision", 2)
+    monkeypatch.setattr(encoding, "revision", encoding.revision + 1)
     assert new_jobs() == {"encoding"}
 
 
