@@ -3,7 +3,6 @@
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 from neurotopo.runtime.paths import PathLike, local_path
@@ -114,7 +113,6 @@ def _compute(
         if show and not client.nthreads():
             print("Waiting for workers.", file=sys.stderr)
         for outcome in execute(tasks, client, out, watch):
-            import_module("matplotlib.pyplot")  # slow, so do it while waiting
             bar.update(outcome is not None)
             if outcome is not None:
                 status = outcome.error or f"{outcome.seconds:.2f} s"
