@@ -96,15 +96,16 @@ def plot_sheet(
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal", xticks=[], yticks=[])
     ax.set_ylabel(f"{np.ptp(xy[:, 1]):.3g} mm", color="0.4")
     if legend:
-        grey = Patch(color=NO_VALUE, label=_grey_means(data, side, order[~has_value[:, 0]]))
-        coloring.add_legend(ax, *[grey] * (not has_value.all()))
+        coloring.add_legend(ax, *_grey_key(data, side, order[~has_value[:, 0]]))
     note_simulation(ax, data)
     return ax
 
 
-def _grey_means(data: xr.Dataset | xr.DataArray, side: Side, points: np.ndarray) -> str:
-    are_unpaired = is_mapping(data) and not np.isin(points, pair_indices(data, side)).any()
-    return "no partner" if are_unpaired else "none"
+def _grey_key(data: xr.Dataset | xr.DataArray, side: Side, grey: np.ndarray) -> list[Patch]:
+    if not len(grey):
+        return []
+    are_unpaired = is_mapping(data) and not np.isin(grey, pair_indices(data, side)).any()
+    return [Patch(color=NO_VALUE, label="no partner" if are_unpaired else "none")]
 
 
 def plot_sheets(mappings: Mapping[str, xr.Dataset]) -> np.ndarray:

@@ -92,15 +92,13 @@ class Ridge:
         self.design[np.arange(len(centred)), self.n_axes + self.groups] = 1
         bounds = np.concatenate([[0], np.cumsum(fold_sizes)])
 
-        def folds(start: int, stop: int) -> list[_Fold]:
-            return [
-                self._fold(centred, gram, slice(*bounds[k : k + 2])) for k in range(start, stop)
-            ]
+        def fold(start: int, stop: int) -> _Fold:
+            return self._fold(centred, gram, slice(bounds[start], bounds[stop]))
 
-        step = 1 if len(gram) >= _WORTH_THREADS else len(fold_sizes)
-        self.folds = [
-            fold for some in map_ranges(folds, len(fold_sizes), step=step) for fold in some
-        ]
+        if self.n_axes >= _WORTH_THREADS:
+            self.folds = map_ranges(fold, len(fold_sizes), step=1)
+        else:
+            self.folds = [fold(k, k + 1) for k in range(len(fold_sizes))]
 
     def on_axes(self, design: np.ndarray) -> np.ndarray:
         """Other rows of the design, as `predict` takes them."""

@@ -27,7 +27,7 @@ from neurotopo.runtime.resources import require_memory
 from neurotopo.schema.ceilings import has_ceiling, noise_ceiling
 from neurotopo.schema.independence.dependence import Dependence
 from neurotopo.schema.labels import find_labels, labels_of, region_names
-from neurotopo.schema.options import examples, require_choice, require_count
+from neurotopo.schema.options import examples, require_choice, require_count, require_given
 from neurotopo.schema.responses import (
     image_order,
     mark_simulated,
@@ -110,8 +110,7 @@ def encode(
         )
     images = same_images(features=features, brain=brain)
     grid = _checked_alphas(alphas)
-    if n_components is not None:
-        require_count("n_components", n_components)
+    require_given(require_count, n_components=n_components)
     require_choice("best_layer", best_layer, ("voxel", "roi", "all", None))
     if best_layer == "roi" and "roi" not in brain.coords:
         raise ValueError("best_layer='roi' needs the coordinate 'roi', which the brain lacks.")

@@ -22,7 +22,7 @@ from neurotopo.schema.mappings import (
     side_of,
     took_part,
 )
-from neurotopo.schema.options import require_choice, require_count, require_fraction
+from neurotopo.schema.options import require_choice, require_count, require_fraction, require_given
 from neurotopo.schema.responses import mark_simulated
 from neurotopo.schema.weights import shares, weights_of
 
@@ -152,8 +152,7 @@ def ripley_k(
     """
     require_fraction("radius", radius)
     require_count("seed", seed, minimum=0)
-    if n_shuffles is not None:
-        require_count("n_shuffles", n_shuffles)
+    require_given(require_count, n_shuffles=n_shuffles)
     regions = _RegionMap.of(mapping, layout, unmatched)
     count = clustering.neighbour_count(regions.maps, radius)
     if n_shuffles is None:

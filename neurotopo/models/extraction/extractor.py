@@ -24,7 +24,7 @@ from neurotopo.models.networks.preprocessing import stages_of
 from neurotopo.models.networks.topographic import TopographicNetwork
 from neurotopo.runtime.paths import PathLike
 from neurotopo.runtime.threads import n_threads
-from neurotopo.schema.options import examples, require_count
+from neurotopo.schema.options import examples, require_count, require_given
 from neurotopo.schema.placing import ANY_PLACED_ON, PLACED_ON
 
 Model = Network | nn.Module | str
@@ -61,8 +61,7 @@ class Extractor:
         only_last_default: bool = False,
     ) -> None:
         """The options are those of `extract`."""
-        if max_units is not None:
-            require_count("max_units", max_units)
+        require_given(require_count, max_units=max_units)
         self.images = image_source(images, raw=transform is False)
         network = load_network(model, weights, positions=positions, seed=seed, progress=progress)
         if layer is None and not network.layers:

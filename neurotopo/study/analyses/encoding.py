@@ -100,6 +100,8 @@ def ceiling(brains: list[xr.DataArray], split: xr.DataArray, seed: int) -> xr.Da
 
 
 def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
+    from neurotopo.plot.group.series import SCORE_LABELS
+
     table, limits = (results.table(each, _by_region) for each in (encoding, ceiling))
     if table.empty:
         return
@@ -120,7 +122,7 @@ def _report(_: Settings, results: Results, **__: Encoding) -> Iterator[Section]:
     if band is not None:
         ends = xr.Dataset({"lowest": band.min("subject"), "highest": band.max("subject")})
         section.tables[f"The grey bands ({name})"] = ends.to_dataframe().reset_index()
-    label = "Held-out R²" + " / noise ceiling" * (name != "r2")
+    label = SCORE_LABELS[name]
     caption = f"{label} of the median voxel ({name}). {INTERVALS}"
     for network, own in table.groupby("network", sort=False):
         effect = mean_in_words(label.replace("Held", "held"), own, name)
